@@ -1,25 +1,17 @@
 """A bridge, its record and its pairing, all made by release 0.3.0 itself."""
 
 import json
-import subprocess
 import sys
 
 import pytest
 
-from support import carriers, firmware
+from support import carriers, releases
 from support.device import end_exclusive_mode
-
-RELEASE = "0a1f640"
 
 
 @pytest.fixture
 def release(tmp_path):
-    git = ["git", "-c", f"safe.directory={firmware.ROOT}", "-C", firmware.ROOT]
-    archive = subprocess.run([*git, "archive", RELEASE, "host", "firmware"], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this clone does not hold the release: {archive.stderr.decode()}")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    return {"PYTHONPATH": tmp_path / "host", "CFLAGS": "-O0"}
+    return releases.unpack(releases.RELEASE_0_3_0, tmp_path)
 
 
 def test_its_bridge_serves_this_hub_and_then_moves_to_a_broker(

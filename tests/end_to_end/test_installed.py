@@ -50,7 +50,7 @@ def test_bridge_serve_pairs_keeps_its_identity_and_ends_with_its_process(
 ):
     device.echo()
     pairings = set()
-    for _ in range(2):
+    for is_first in (True, False):
         options = ["--uart", device.path, "--listen", "127.0.0.1:0"]
         serving = own_home.spawn(command, "bridge", "serve", "Desk", *options)
         opened = agent.open(transport="remote", endpoint=serving.stdout.readline().strip())
@@ -62,4 +62,5 @@ def test_bridge_serve_pairs_keeps_its_identity_and_ends_with_its_process(
         (bridge,) = Path(f"/proc/{serving.pid}/task/{serving.pid}/children").read_text().split()
         serving.kill()
         eventually(lambda bridge=bridge: not is_alive(bridge))
+        assert ("compiling" in serving.stderr.read()) == is_first
     assert len(pairings) == 1

@@ -357,7 +357,7 @@ def test_the_command_line_and_python_copy_too(board, home, monkeypatch):
     home.run("cp", f"{port}:file", str(here / "a:b"))
     assert (here / "a:b").read_bytes() == CONTENT
     (here / "a:b").write_text("old")
-    assert "pass overwrite" in home.run("cp", f"{port}:file", here / "a:b", check=False).stderr
+    assert "pass --overwrite" in home.run("cp", f"{port}:file", here / "a:b", check=False).stderr
     home.run("cp", "--overwrite", f"{port}:file", here / "a:b")
     assert (here / "a:b").read_bytes() == CONTENT
     assert "PORT:REMOTE" in home.run("cp", "one", "two", check=False).stderr

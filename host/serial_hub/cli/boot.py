@@ -30,13 +30,13 @@ def reset(
     settings: dict[str, Any],
     listening: dict[str, Any],
     port: options.Port,
-    lines: Annotated[
+    reset: Annotated[
         str | None, option("--lines dtr|rts|esp", "Pulse these, instead of the device's reset.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Reset a device as devices.toml says, and print its boot log."""
-    _restart(port, settings, listening | {"reset": lines or "reset"}, as_json)
+    _restart(port, settings, listening | {"reset": reset or "reset"}, as_json)
 
 
 @app.command()

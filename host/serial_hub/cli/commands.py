@@ -32,6 +32,8 @@ class Usage(NamedTuple):
     """It takes all that follows `--`, and the other arguments only what comes before."""
     everywhere: bool = False
     """A group's option that may also stand among the words of its commands."""
+    final: bool = False
+    """A group's option after which no command is read."""
 
 
 def option(usage: str, help: str, panel: str | None = None, **more: Any) -> Usage:

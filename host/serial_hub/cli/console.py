@@ -17,6 +17,7 @@ JsonFlag = Annotated[bool, option("--json", "Print the result as JSON.")]
 
 wants_json = ContextVar("wants_json", default=False)
 _has_printed_json = False
+_warned: set[str] = set()
 
 
 def shared_hub() -> BlockingCalls:
@@ -39,11 +40,13 @@ def diagnose(message: str) -> None:
 def warn(result: Result) -> None:
     for warning in result.get("warnings", []):
         diagnose(warning)
+        _warned.add(warning)
 
 
 def fail(error: HubError) -> NoReturn:
     """Where JSON was asked for and none has been printed, the failure is the result."""
-    diagnose(str(error))
+    if str(error) not in _warned:  # A hub's other version is a warning first, and then the cause.
+        diagnose(str(error))
     if wants_json.get() and not _has_printed_json:
         print_json(error.as_json())
     sys.exit(1)

@@ -60,7 +60,8 @@ class _Tour:
             sought = "demo-board"
             try:
                 self._heading("2. The same through a bridge: the firmware's C code, over TLS")
-                await self._bridge(await asyncio.to_thread(posix.build))
+                program = await asyncio.to_thread(posix.build, lambda n: self._show("wait", n))
+                await self._bridge(program)
                 sought = "panic"
             except posix.CannotBuildError as error:
                 self._show("skipped", str(error))

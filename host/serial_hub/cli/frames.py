@@ -59,7 +59,7 @@ def frames(
         str | None, option("NAME", "Of --send: utf8, hex, base64, escaped or a character set.")
     ] = None,
     count: Annotated[int | None, option("--count -n", "This many frames.")] = None,
-    timeout_ms: Annotated[int | None, option("MS", "Give up after this long.")] = None,
+    timeout_ms: Annotated[int | None, option("MS", "Give up after this long.", min=0)] = None,
     echo: Annotated[
         bool | None, option("--echo/--no-echo", "Whether the line echoes --send (learnt).")
     ] = None,

@@ -59,7 +59,7 @@ class _AllCommands(Group):
 def _options(
     user: options.As = None,
     hubs: remote.Hub = None,
-    version: Annotated[bool, option("--version", "Show the version.")] = False,
+    version: Annotated[bool, option("--version", "Show the version.", final=True)] = False,
 ) -> None:
     if version:
         print(f"serial-hub {__version__}", flush=True)
@@ -115,8 +115,13 @@ def _run(words: list[str]) -> None:
     last = steps[-1]
     options.command_name.set(next(iter(last.path), "cli"))
     wants_json.set(last.arguments.get("as_json", False))
-    for step in steps:
-        step.command.function(**step.arguments)
+    try:
+        for step in steps:
+            step.command.function(**step.arguments)
+    except HubError as error:
+        from serial_hub.cli.rewording import with_option_names
+
+        raise with_option_names(error, last.command, words) from None
     if isinstance(last.command, Group):  # No command was named, so they are listed.
         _exit_with_help(last.path, 2)
 

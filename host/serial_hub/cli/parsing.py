@@ -43,7 +43,8 @@ def parse(command: Command, words: list[str]) -> list[Step]:
     while True:
         try:
             readings.append(reading := _Reading(path, command, words, inherited, given))
-            if not (isinstance(command, Group) and reading.operands):
+            is_final = any(each.usage.final for each in given)
+            if is_final or not (isinstance(command, Group) and reading.operands):
                 return [each.step() for each in readings]
             name, *words = reading.operands
             if name not in (names := list(command.names())):

@@ -66,6 +66,8 @@ def release(
     as_json: JsonFlag = False,
 ) -> None:
     """End the reservations of these ports, or all of yours."""
+    if force and not ports:
+        raise Invalid("--force ends the reservations of the ports that you name; add a PORT")
     options.act_as(user)
     arguments = {"ports": ports, "release": True, "force": force}
     result = call_tool("reserve", arguments, options.user_hub())

@@ -13,7 +13,7 @@ import socket
 from collections.abc import Mapping
 from typing import Any, Self
 
-from serial_hub.errors import Disconnected, HubError, Invalid
+from serial_hub.errors import Disconnected, HubError, Invalid, Unsupported
 from serial_hub.ipc import locator
 from serial_hub.ipc.locator import MAX_MESSAGE_BYTES, encode_line
 
@@ -28,11 +28,20 @@ def request_line(call_id: int, tool: str, arguments: Mapping[str, Any], bounded:
     return line
 
 
-def result_of(reply: dict[str, Any]) -> dict[str, Any]:
+def result_of(reply: dict[str, Any], welcome: dict[str, Any]) -> dict[str, Any]:
     if "error" in reply:
-        raise HubError.from_json(reply)
+        raise _error_of(reply, welcome)
     result: dict[str, Any] = reply["result"]
     return result
+
+
+def _error_of(reply: dict[str, Any], welcome: dict[str, Any]) -> HubError:
+    """A hub of another version takes a tool or an argument that it lacks for a misspelt one."""
+    if "unknown tool '" in reply["error"] or "unknown argument '" in reply["error"]:
+        for warning in welcome.get("warnings", []):
+            if f"version {welcome['version']}, not " in warning:
+                return Unsupported(warning)
+    return HubError.from_json(reply)
 
 
 class BlockingCalls:
@@ -63,7 +72,7 @@ class BlockingCalls:
             with contextlib.suppress(OSError):
                 self._link.sendall(encode_line({"cancel": call_id}))
             raise
-        return result_of(reply)
+        return result_of(reply, self.welcome)
 
     def _send(self, line: bytes) -> None:
         try:

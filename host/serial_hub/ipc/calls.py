@@ -68,7 +68,7 @@ class HubCalls:
             self._progress.pop(call_id, None)
             if self._unanswered.pop(call_id, None) and not writer.is_closing():
                 writer.write(encode_line({"cancel": call_id}))
-        return result_of(reply)
+        return result_of(reply, self.welcome)
 
     async def _connected(self) -> asyncio.StreamWriter:
         async with self._connecting:

@@ -8,7 +8,7 @@ import shutil
 import ssl
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -48,7 +48,7 @@ class Dial:
     hub_listens: Endpoint | None = None
 
 
-def build() -> Path:
+def build(tell: Callable[[str], None] = lambda note: None) -> Path:
     """Compile once for each version of the sources."""
     if sys.platform == "win32":
         raise CannotBuildError("the bridge program runs on Linux and macOS; on Windows, use WSL")
@@ -69,6 +69,7 @@ def build() -> Path:
     draft = storage.make_private_dir(program.parent) / f".{program.name}.{os.getpid()}"
     sources = [str(path) for path in files if path.suffix == ".c"]
     command = [*compiler, "-std=c11", "-O2", "-pthread", f"-I{root}", *sources, *flags, *_LIBRARIES]
+    tell("compiling the bridge, once for this version; that can take a minute")
     built = subprocess.run(
         [*command, "-o", draft], capture_output=True, text=True, errors="replace", check=False
     )

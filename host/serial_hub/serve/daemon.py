@@ -143,7 +143,7 @@ class Daemon:
             return
         callers, hello, answer = self._hub.kept(RemoteCallers), accepted["caller"], {}
         if "resume" not in hello:
-            client = self._client(greeting_of(accepted))
+            client = self._client(greeting_of(accepted), is_remote=True)
             if accepted["fixed"]:
                 client = await self._hub.kept(Keys).limit(client, accepted["fixed"])
             answer = _welcome(client)
@@ -151,7 +151,7 @@ class Daemon:
         caller = callers.find((hello | answer)["resume"], accepted["fixed"])
         await caller.link(hello, answer, reader, writer)
 
-    def _client(self, greeting: dict[str, Any]) -> Client:
+    def _client(self, greeting: dict[str, Any], *, is_remote: bool = False) -> Client:
         if len(self._hub.clients) >= MAX_CLIENTS:
             raise Busy(f"the hub has {MAX_CLIENTS} clients, its limit; end some")
         cwd = Path(greeting["cwd"]) if greeting["cwd"] else None
@@ -177,12 +177,16 @@ class Daemon:
             for name in HUB_WIDE
             if variable(name) in asked_for and ours[name] != theirs[name]
         ]
-        if greeting["version"] != __version__:
-            differences.append(f"version {__version__}, not {greeting['version']}")
         client.warnings = [
             f"the running hub has {difference}; run 'serial-hub stop' to change that"
             for difference in differences
         ]
+        if greeting["version"] != __version__:
+            installing = "install one release on both computers, and " if is_remote else ""
+            client.warnings.append(
+                f"the running hub has version {__version__}, not {greeting['version']}; "
+                f"{installing}run 'serial-hub stop' to change that"
+            )
         return client
 
     def _gives_way_to(self, client: Client) -> bool:

@@ -44,7 +44,7 @@ def serve(
     options = [word for option, size in sizes.items() if size for word in (option, str(size))]
     with contextlib.ExitStack() as running:
         bridge = running.enter_context(
-            posix.serve(posix.build(), name, uart, way, options, updates=allow_updates)
+            posix.serve(posix.build(diagnose), name, uart, way, options, updates=allow_updates)
         )
         if bridge.listening and not bridge.listening.is_loopback:
             from serial_hub.bridge import mdns
