@@ -17,6 +17,7 @@ from serial_hub.text.lines import is_binary
 
 EMPTY_LINE = " \r"
 DISCARD_LINE = "\x15"
+_EMPTY_LINE_ECHO = r"\A \r*\n"
 _BY_PROMPT = {
     "micropython": re.compile(r">>> +"),
     "uboot": re.compile(r"(?:=>|u-boot ?=?[>#]) +", re.IGNORECASE),
@@ -26,7 +27,7 @@ _BY_PROMPT = {
 _RAW_REPL = re.compile(r"CTRL-B to exit\r*\n>\Z")
 # A POSIX shell expands both, U-Boot only the first.
 _PROBE = "echo $?:$$"
-_PROBE_ANSWER = re.compile(r"(?:^|\r)-?\d{1,3}:(\d*)\$*\r*\n", re.MULTILINE)
+_PROBE_ANSWER = re.compile(r"(?<![^\r\n])-?\d{1,3}:(\d*)\$*\r*\n")
 
 
 async def find_shell(terminal: Terminal, client: Client, name: str | None, limit_s: float) -> Shell:
@@ -55,7 +56,10 @@ class _PromptSearch:
     async def step(self) -> bool:
         """Listen for a moment, and act on what the screen shows. True at the prompt."""
         terminal, name = self._terminal, self._name
-        await (terminal.listen() if terminal.still_ms or self._tried else terminal.listen(PAUSE_MS))
+        if terminal.still_ms >= PAUSE_MS or self._tried:
+            await terminal.listen()
+        else:
+            await terminal.listen(PAUSE_MS - terminal.still_ms)
         screen, still_ms = terminal.recent, terminal.still_ms
         self._is_current |= terminal.reader.offset > terminal.start
         if still_ms < PAUSE_MS:
@@ -85,6 +89,7 @@ class _PromptSearch:
             raise _not_at_prompt(Unsupported, terminal, "check the baud rate, or pass shell")
         elif is_clear and self._is_first("enter"):
             await self._press(EMPTY_LINE)
+            terminal.expect_prompt_after(_EMPTY_LINE_ECHO)
         elif name and name != Shell.name and self._is_first("enter"):
             await terminal.send(" ")  # The hub refuses this if the line is someone else's.
             await self._press(DISCARD_LINE + EMPTY_LINE)
@@ -120,6 +125,7 @@ async def _recognise(terminal: Terminal, prompt: str, has_seen_u_boot: bool) -> 
     if not (has_seen_u_boot or prompt.endswith(("# ", "$ ", "% ", "\u276f "))):
         return Shell.name
     terminal.clear()
+    terminal.expect_prompt_after(_PROBE_ANSWER.pattern)
     await terminal.send(f"{_PROBE}\r")
     await terminal.until(Shell(terminal, prompt).has_ended, ANSWER_S)
     text = terminal.recent.text

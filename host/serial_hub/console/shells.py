@@ -18,6 +18,7 @@ _KEYS_AT_ONCE = 32
 # Escapes make a piece up to four times as long, and line editors take as little as 256 characters.
 _PIECE_BYTES = 24
 _MAX_PLAIN_CHARS = 110
+_STATUS = r"(?<![^\n])\r*(-?\d{1,10})\r*\n"
 # In dash and ash, `command` keeps a syntax error from dropping the rest of the line. In zsh it
 # runs no built-in.
 _EVAL = "$(command eval echo command 2>&-) eval"
@@ -76,9 +77,10 @@ class Shell:
         terminal = self._terminal
         terminal.clear()
         await self.type(self.status_command, has_input=False)
+        terminal.expect_prompt_after(_STATUS)
         await terminal.send(self.enter)
         await terminal.until(self.has_ended, ANSWER_S)
-        code = re.search(r"^\r*(-?\d{1,10})\r*$", terminal.recent.text, re.MULTILINE)
+        code = re.search(_STATUS, terminal.recent.text)
         return int(code[1]) if code else None
 
     def _is_only_echo(self, screen: Screen) -> bool:
@@ -173,6 +175,7 @@ class Posix(Shell):
     async def type(self, command: str, *, has_input: bool) -> None:
         self._mark, self._has_ended = secrets.token_hex(4), False
         quoted = _quoted(command, self._terminal.connection.charset)
+        self._terminal.expect_prompt_after(self._end_pattern)
         await self._terminal.send(
             f"printf '%s:\\n' {self._mark}; PAGER=cat {_EVAL} {quoted}"
             f"{'' if has_input else ' </dev/null'}; printf '\\n%s=%d;\\n' {self._mark} $?"
@@ -196,8 +199,12 @@ class Posix(Shell):
         await terminal.until(lambda: terminal.recent.last_line or terminal.still_ms >= SURE_MS, 1)
         return int(end[1]) if (end := self._end(screen)) else None
 
+    @property
+    def _end_pattern(self) -> str:
+        return rf"(?:\r{{0,2}}\n)?{self._mark}=(\d+);\r*\n"
+
     def _end(self, screen: Screen) -> re.Match[str] | None:
-        return re.search(rf"(?:\r{{0,2}}\n)?{self._mark}=(\d+);\r*\n", screen.text)
+        return re.search(self._end_pattern, screen.text)
 
 
 SHELLS = {shell.name: shell for shell in (Posix, UBoot, Zephyr, MicroPython, Shell)}

@@ -1,0 +1,66 @@
+"""`run` waits for silence only where nothing else shows that the device has finished."""
+
+import time
+
+import pytest
+
+from serial_hub.console.terminal import PAUSE_MS
+from serial_hub.hub.reader import Reader
+from support.shells import SHELLS, on_terminal
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The limit of each wait, and why it ended."""
+    seen, wait = [], Reader.wait
+
+    async def noting(reader, goal, collect):
+        seen.append((goal.timeout_ms, reason := await wait(reader, goal, collect)))
+        return reason
+
+    monkeypatch.setattr(Reader, "wait", noting)
+    return seen
+
+
+def test_the_known_prompt_after_a_mark_needs_no_pause(call, waits, device, tmp_path):
+    call("open", port=device.path)
+    with on_terminal(device, SHELLS["dash"], tmp_path, PS1="$ "):
+        call("run", command="true")
+        waits.clear()
+        assert call("run", command="printf '0\\n$ '; sleep 0.1; echo end")["output"] == "0\n$ end\n"
+        assert waits[-1][1] == "match"
+        assert call("run", command="PS1='new$ '")["exit_code"] == 0
+        assert waits[-1][1] != "match"
+
+
+def test_earlier_silence_counts_unless_something_was_sent_since(call, waits):
+    call("open", endpoint="sim://board")
+    call("run", command="led on")
+    time.sleep(PAUSE_MS / 1000)
+    waits.clear()
+    assert call("run", command="led")["output"] == "led is on\n"
+    assert waits[0] == (1, "budget")
+    assert waits[-1][1] != "match"  # Output can look like the prompt.
+
+    call("write", data="\n")  # After a CR, the board ignores it.
+    time.sleep(PAUSE_MS / 1000)
+    waits.clear()
+    assert call("run", command="led")["output"] == "led is on\n"
+    assert waits[0] == (PAUSE_MS, "budget")
+
+
+def test_a_known_prompt_is_whole_only_with_its_last_escape(call, waits, device):
+    def slowly(data):
+        for key in data:
+            answer = b"\r\n\x1b[32mboard> \x1b[m" if key == ord("\r") else bytes([key])
+            for byte in answer:
+                device.send(bytes([byte]))
+                time.sleep(0.001)
+
+    device.on_data = slowly
+    for _ in range(2):
+        waits.clear()
+        call("open", port=device.path)
+        assert call("run", command="nothing")["output"] == ""
+        call("close")
+    assert "match" in [reason for _, reason in waits]
