@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench import talker
 from bench.client import Client
-from bench.figures import MIB, Figure, at_most, duration, medians, tenfold
+from bench.figures import MIB, Figure, at_most, duration, medians, tenfold, timed
 from bench.rig import KEEP_ALL_LOGS, Rig, program
 from bench.traffic import Traffic, await_logged
 
@@ -30,6 +30,8 @@ def search(rig: Rig) -> Iterator[Figure]:
         took[mib] = each = _time_queries(rig, client, _fill(rig, client, mib * MIB))
         work = f"`log_query` for a rare string in {mib} MiB"
         yield at_most(1, work, each["rare"], "`grep -F`", each["grep"])
+        work = "The same, in the hub's first search of that log"
+        yield at_most(1, work, each["first"], "`grep -F`", each["grep"])
         work = f"The newest 100 entries of {mib} MiB"
         yield Figure(work, duration(each["newest"]), "", "5 ms", each["newest"] <= 0.005)
     yield tenfold("log search", f"{10 * small} MiB", took[10 * small]["rare"], took[small]["rare"])
@@ -80,4 +82,5 @@ def _time_queries(rig: Rig, client: Client, connection: str) -> dict[str, float]
         "grep": lambda: rig.run(grep),
     }
     newest = {"newest": lambda: expect(100, order="desc", max_bytes=MIB)}
-    return medians(works, rig.size(5, 1)) | medians(newest, rig.size(50, 3))
+    first = {"first": timed(works["rare"])}
+    return first | medians(works, rig.size(5, 1)) | medians(newest, rig.size(50, 3))

@@ -1,6 +1,6 @@
 """A log's lines do not depend on where its entries, blocks or pages end."""
 
-import io
+import tempfile
 
 import msgspec
 from hypothesis import given
@@ -66,9 +66,23 @@ controls = ["\x1b[1m", "\x1b[K", "\b", "\x1b[1D", "\x1b[2D\x1b[J", "\x1b[8D\x1b[
 @given(st.lists(words | st.sampled_from(controls)).map("".join))
 def test_no_block_is_passed_over_that_shows_the_text(line):
     raw = msgspec.json.Encoder().encode_lines(Log(f"{line}\n".encode(), 4096).entries)
-    partition = Partition(io.BytesIO(raw), "", len(raw))
-    for text in {shown(line), shown(line)[1:], shown(line)[-3:]} - {""}:
-        assert list(partition.select(range(1), Wanted([text]))) == [0]
+    with tempfile.TemporaryFile() as file:
+        partition = Partition(file, line, file.write(raw))
+        for text in {shown(line), shown(line)[1:], shown(line)[-3:]} - {""}:
+            assert list(partition.select(range(1), Wanted([text]))) == [0]
+
+
+def test_what_a_search_learns_of_a_partition_lapses_when_it_grows(tmp_path):
+    path, encode = tmp_path / "part", msgspec.json.Encoder().encode_lines
+    whole, *divided = Log(b"ok\npanic\n", 6).entries
+
+    def blocks_with_panic(entries):
+        with path.open("ab+") as file:
+            file.write(encode(entries))
+            file.flush()
+            return list(Partition(file, path.name, file.tell()).select(range(1), Wanted(["panic"])))
+
+    assert (blocks_with_panic([whole]), blocks_with_panic(divided)) == ([], [0])
 
 
 def test_an_overlong_line_is_searched_across_its_parts():

@@ -1,6 +1,8 @@
 """Read a plain JSONL partition, a block at a time. Everything here blocks."""
 
+import functools
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -14,6 +16,7 @@ from serial_hub.logs.sifting import has_any
 
 BLOCK_BYTES = 64 * 1024
 _BLOCKS_PER_SCAN = 16
+_USUAL_LINE_BYTES = 4096
 # How the keys `cut` and `event` both end, so that one pass rules out both.
 _CUT_OR_EVENT = b't":"'
 _HARMLESS_ESCAPES = (rb'"line":"\u001b[', rb'\u001b[0m","hex"', rb"\"", rb"\t")
@@ -28,15 +31,8 @@ _decoder = msgspec.json.Decoder(Entry)
 class Partition:
     """A block is the whole lines that start in one stretch of `BLOCK_BYTES`."""
 
-    def __init__(
-        self, file: BinaryIO, name: str, size: int, eventless: set[int] | None = None
-    ) -> None:
-        """Scans note in `eventless` the blocks that have no event.
-
-        After a search, its range is checked for gaps, and that need not read them again.
-        """
+    def __init__(self, file: BinaryIO, name: str, size: int) -> None:
         self.name = name
-        self._eventless = set() if eventless is None else eventless
         self._file = file
         self._size = size
 
@@ -51,8 +47,9 @@ class Partition:
         return getattr(entries[0], key) if entries else None
 
     def last_seq(self) -> int | None:
-        raw = self._read(len(self) - 1) if self._size else b""
-        entry = decode_line(raw[raw.rfind(b"\n", 0, -1) + 1 :])
+        self._file.seek(start := max(self._size - _USUAL_LINE_BYTES, 0))
+        tail = self._file.read(self._size - start)
+        entry = decode_line(tail[tail.rfind(b"\n", 0, -1) + 1 : tail.rfind(b"\n") + 1])
         if entry:
             return entry.seq
         blocks = (decode_lines(self._read(index)).entries for index in reversed(range(len(self))))
@@ -61,16 +58,21 @@ class Partition:
     def select(self, indexes: range, wanted: Wanted) -> Iterator[int]:
         texts = [msgspec.json.encode(text)[1:-1] for text in wanted.texts]
         events = [b'"event":' + msgspec.json.encode(kind) for kind in wanted.events]
-        if not (texts or events):
+        if not (indexes and (texts or events)):
             yield from indexes
             return
+        stat = os.fstat(self._file.fileno())
+        ordinary = _ordinary_blocks(
+            self.name, self._size, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns
+        )
 
         def may_hold(blocks: range) -> bool:
-            if events and self._eventless.issuperset(blocks):
+            is_ordinary = ordinary.issuperset(blocks)
+            if events and is_ordinary:
                 return False
             raw = self._read(min(blocks), len(blocks))
-            if is_ordinary := not stringzilla.contains(raw, _CUT_OR_EVENT):
-                self._eventless.update(blocks)
+            if not is_ordinary and (is_ordinary := not stringzilla.contains(raw, _CUT_OR_EVENT)):
+                ordinary.update(blocks)
             if events and not has_any(raw, events):
                 return False
             if not texts or (not is_ordinary and stringzilla.contains(raw, b'"cut":')):
@@ -112,6 +114,15 @@ class Partition:
         return raw[: raw.rfind(b"\n") + 1]
 
 
+@functools.lru_cache(maxsize=256)
+def _ordinary_blocks(*identity: object) -> set[int]:
+    """Where scans note a file's blocks that have no event and no cut line.
+
+    That spares the next search one of its passes, and a check for gaps all its reading.
+    """
+    return set()
+
+
 def _shows_as_stored(raw: bytes) -> bool:
     """Whether the only controls are escape sequences at the edges of lines, as in ESP-IDF's log."""
     if not (escapes := stringzilla.count(raw, b"\\")):
@@ -123,7 +134,7 @@ def _shows_as_stored(raw: bytes) -> bool:
 
 def _may_show(raw: bytes, text: bytes) -> bool:
     """False only if no line of these whole entries shows the text."""
-    if not stringzilla.contains(raw, b"\\"):
+    if b"\\" not in raw:
         return bool(stringzilla.contains(raw, text))
     if b"\\" in text or stringzilla.contains(raw, rb"\b"):
         return stringzilla.contains(raw, text) or not _shows_as_stored(raw)
@@ -134,7 +145,7 @@ def _may_show(raw: bytes, text: bytes) -> bool:
     )
     if (part := next(absent, None)) is None:
         return True
-    suspects = [_OVERWRITES] if stringzilla.contains(raw, b"D") else []
+    suspects = [_OVERWRITES] if b"D" in raw else []
     for size in range(1, len(part)):
         escapes = stringzilla.count(raw, part[:size] + b"\\")
         if not escapes or escapes == stringzilla.count(raw, part[:size] + rb'\u001b[0m"'):

@@ -38,7 +38,6 @@ class LogView:
         self._names = list(self.files)
         self._held: dict[str, BinaryIO] = {}
         self._cache: dict[tuple[str, _BlockId], list[Entry]] = {}
-        self._eventless: dict[str, set[int]] = {}
         self._first: Entry | None = None
         self._unwritten: list[Entry] = []
         if unwritten:
@@ -181,8 +180,7 @@ class LogView:
 
                     yield ArchiveFile(file, name, first_seq_of(listed), end_seq)
                 else:
-                    eventless = self._eventless.setdefault(name, set())
-                    yield Partition(file, name, self.files[name], eventless)
+                    yield Partition(file, name, self.files[name])
             return
         yield Partition(io.BytesIO(), listed, 0)
 
