@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 from unittest import mock
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from serial_hub.incidents import history
 from serial_hub.incidents.incident import Incident
 from serial_hub.incidents.index import FILE_NAME
+from serial_hub.incidents.rules import load_rules
+from serial_hub.incidents.scanning import scan
 from serial_hub.incidents.watch import Watch
 from serial_hub.logs.appender import LogAppender
 from serial_hub.logs.archive import packing
@@ -75,6 +78,18 @@ def test_a_log_that_is_packed_at_once_is_watched_alike(tmp_path):
     with mock.patch.object(LogAppender, "_unfinished_is_due", return_value=False):
         plain = incidents(tmp_path / "plain", False)
         assert (len(plain), incidents(tmp_path / "busy", True)) == (4, plain)
+
+
+@pytest.mark.parametrize("lines_in_block", [0, 5, 39, 40, 41])
+def test_a_crash_has_the_lines_before_it_wherever_its_block_starts(tmp_path, lines_in_block):
+    log, lines = tmp_path / "log", CHATTER.splitlines(keepends=True)
+    at = len(lines) - lines_in_block
+    write(log, [b"".join(lines[:at]), b"".join(lines[at:]) + wire(GURU)])
+    entries = list(LogView(log).walk())
+    view = mock.Mock(blocks=lambda *_, **__: [entries[at:]], walk=LogView(log).walk)
+    (panic,) = scan(view, load_rules(), range(1, len(entries) + 1), threading.Event())
+    assert panic.text.startswith("reading 1980\n")
+    assert "reading 1999\nGuru Meditation" in panic.text
 
 
 def test_a_dump_is_followed_across_blocks(tmp_path):

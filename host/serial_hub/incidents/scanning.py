@@ -117,8 +117,13 @@ def scan(view: LogView, rules: Rules, seqs: range, stop: threading.Event) -> Ite
         if stop.is_set():
             return
         if block and block[0].seq > next_seq:
-            earlier = islice(view.walk(block[0].seq - 1, descending=True), _ENTRIES_BEFORE)
-            scanner.pass_over([e for e in earlier if e.seq >= next_seq][::-1], after_others=True)
+            passed = block[:_ENTRIES_BEFORE]
+            if _is_lead_in(rules, passed):  # Unpacking the block before would double the work.
+                next_seq = passed[-1].seq + 1
+            else:
+                earlier = islice(view.walk(block[0].seq - 1, descending=True), _ENTRIES_BEFORE)
+                passed = [entry for entry in earlier if entry.seq >= next_seq][::-1]
+            scanner.pass_over(passed, after_others=True)
         yield from feed(block)
         if scanner.recogniser.is_in_dump:
             for following in view.blocks(next_seq, descending=False, last_seq=seqs.stop - 1):
@@ -156,6 +161,12 @@ class StreamScanner:
 
 def _entries(passed: bytes | WholeLines) -> list[Entry]:
     return passed.entries() if isinstance(passed, WholeLines) else _decoder.decode(passed)
+
+
+def _is_lead_in(rules: Rules, entries: list[Entry]) -> bool:
+    """Whether these start no incident, and are all that one which follows them can need."""
+    whole_lines = [entry.line for entry in entries if entry.dir == "rx" and not entry.cut]
+    return len(whole_lines) == _ENTRIES_BEFORE and not _may_start_in(rules, "".join(whole_lines))
 
 
 def _has_inner_escapes(lines: bytes) -> bool:
