@@ -11,6 +11,8 @@ import pytest
 from paho.mqtt import client as paho
 
 from serial_hub.bridge import inspection
+from serial_hub.bridge.carrier import mqtt
+from serial_hub.bridge.endpoint import Endpoint
 from serial_hub.provisioning import posix, ways
 from support import firmware, servers
 from support.agent import ToolError
@@ -169,3 +171,36 @@ def test_a_login_goes_only_to_its_own_server(own_home, agent, device):
                 assert (PASSWORDS["hub"].encode() in visitor.recv(1000)) == is_told
             with pytest.raises(ToolError, match="the broker is out of reach"):
                 call.result()
+
+
+def test_messages_keep_a_connection_whose_pings_wait_behind_them(own_home, monkeypatch):
+    monkeypatch.setenv("HOME", str(own_home.path))
+    monkeypatch.setattr(paho, "time_func", lambda: now)
+    now = 1
+
+    async def play_the_broker(port, visitors):
+        nonlocal now
+        joining = asyncio.create_task(mqtt._Broker.at(Endpoint.parse(f"mqtt://127.0.0.1:{port}/a")))
+        reader, writer = await visitors.get()
+        for answer in ("20 02 0000", "90 03 0001 00"):  # CONNACK, SUBACK
+            await reader.read(1000)
+            writer.write(bytes.fromhex(answer))
+        broker = await joining
+        for name in "abc":
+            writer.write(mqtt.publish(f"serial-hub/{name}/presence".encode(), b'{"online":true}'))
+            while name not in broker.presences:
+                await asyncio.sleep(0.01)
+            now += 11
+            broker.client.wire.keep_alive()
+            assert await reader.read(1000) == bytes.fromhex("c0 00")  # PINGREQ
+        now += 11
+        assert await reader.read() == b""  # Silence ends it.
+        writer.close()
+
+    async def run():
+        visitors = asyncio.Queue()
+        serving = asyncio.start_server(lambda *ends: visitors.put_nowait(ends), "127.0.0.1", 0)
+        async with asyncio.timeout(PATIENCE_S), await serving as server:
+            await play_the_broker(server.sockets[0].getsockname()[1], visitors)
+
+    asyncio.run(run())

@@ -1,4 +1,4 @@
-"""Endpoints, stream messages and KCP, with no network."""
+"""Endpoints, stream messages, MQTT's packets and KCP, with no network."""
 
 import asyncio
 import heapq
@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from siokcp._kcp import KCPConnection
 
-from serial_hub.bridge.carrier import kcp, kcp_codec, listener, mux
+from serial_hub.bridge.carrier import kcp, kcp_codec, listener, mqtt_codec, mux
 from serial_hub.bridge.carrier.mux import Kind, StreamMessage
 from serial_hub.bridge.config_record import BadRecordError, BridgeConfig
 from serial_hub.bridge.endpoint import Endpoint
@@ -92,6 +92,26 @@ def test_whatever_a_broker_does_to_messages_the_bytes_are_right_or_the_stream_en
     firsts = list(dict.fromkeys(order))
     in_order = list(itertools.takewhile(lambda n: n == firsts.index(n), firsts))
     assert asyncio.run(deliver()) == (b"".join(b"%d," % n for n in in_order), in_order != firsts)
+
+
+@given(st.lists(st.integers(1, 300), max_size=8), st.integers(100, 80_000))
+def test_mqtt_packets_are_found_however_they_are_cut_and_a_huge_one_is_dropped(firsts, others):
+    sizes = [0, 124, 125, 16_380, 16_381, 70_000, 1]  # Where the length gains a byte.
+    retained, suback = bytes.fromhex("31 05 0001 72 6869"), bytes.fromhex("90 03 0001 00")
+    wire = b"".join(mqtt_codec.publish(b"t", bytes(size)) for size in sizes) + retained + suback
+    found = []
+    splitter = mqtt_codec.Splitter(lambda *message: found.append(message), found.append)
+    cuts = [0, *itertools.accumulate(firsts)]
+    for start, end in itertools.pairwise([*cuts, *range(cuts[-1], len(wire), others), len(wire)]):
+        splitter.feed(wire[start:end])
+    kept = [(b"t", bytes(size), False) for size in sizes if size != 70_000]
+    assert found == [*kept, (b"r", b"hi", True), suback]
+
+
+@pytest.mark.parametrize("packet", ["30 ffffffff", "30 00", "30 03 0002 74"])
+def test_a_malformed_mqtt_packet_is_refused(packet):
+    with pytest.raises(mqtt_codec.BadPacketError):
+        mqtt_codec.Splitter(print, print).feed(bytes.fromhex(packet))
 
 
 @pytest.mark.parametrize(("loss", "start_ms"), [(0, 0), (0.3, 2**32 - 500)])

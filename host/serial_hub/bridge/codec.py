@@ -4,11 +4,11 @@ The caller owns the socket. Nothing resynchronises: after a BadFrameError the co
 """
 
 import struct
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any, Literal
 
-import crcmod.predefined
 import msgpack
 
 MAGIC = b"SH"
@@ -22,7 +22,7 @@ Reason = Literal["magic", "version", "length", "crc", "body"]
 
 _HEADER = struct.Struct(">2sBH")
 _CRC = struct.Struct(">I")
-_crc32: Callable[[bytes], int] = crcmod.predefined.mkPredefinedCrcFun("crc-32")
+_OTHER_TYPES = frozenset({bool, bytes, str, type(None)})
 
 
 class Op(IntEnum):
@@ -81,14 +81,14 @@ def encode(message: Message, *, magic: bytes = MAGIC) -> bytes:
     if len(body) > MAX_BODY_BYTES:
         raise ValueError(f"a frame holds {MAX_BODY_BYTES} bytes, and this message has {len(body)}")
     covered = _HEADER.pack(magic, VERSION, len(body)) + body
-    return covered + _CRC.pack(_crc32(covered))
+    return covered + _CRC.pack(zlib.crc32(covered))
 
 
 class Decoder:
     """Find the messages in a byte stream, however it is cut into chunks."""
 
     def __init__(self, *, magic: bytes = MAGIC) -> None:
-        self._magic = magic
+        self._magic, self._opening = magic, magic + bytes([VERSION])
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[Message]:
@@ -101,10 +101,13 @@ class Decoder:
 
     def _take_message(self) -> Message | None:
         buffer = self._buffer
-        if len(buffer) >= len(self._magic) and not buffer.startswith(self._magic):
-            raise BadFrameError("magic")
-        if len(buffer) > len(self._magic) and buffer[len(self._magic)] != VERSION:
-            raise BadFrameError("version")
+        if not buffer:
+            return None
+        if not buffer.startswith(self._opening):
+            if len(buffer) >= len(self._magic) and not buffer.startswith(self._magic):
+                raise BadFrameError("magic")
+            if len(buffer) > len(self._magic):
+                raise BadFrameError("version")
         if len(buffer) < _HEADER.size:
             return None
         _, _, length = _HEADER.unpack_from(buffer)
@@ -113,15 +116,15 @@ class Decoder:
         body_end = _HEADER.size + length
         if len(buffer) < body_end + _CRC.size:
             return None
-        covered = bytes(buffer[:body_end])
-        if _CRC.unpack_from(buffer, body_end) != (_crc32(covered),):
+        covered = buffer[:body_end]
+        if _CRC.unpack_from(buffer, body_end) != (zlib.crc32(covered),):
             raise BadFrameError("crc")
         message = _parse_body(covered[_HEADER.size :])
         del buffer[: body_end + _CRC.size]
         return message
 
 
-def _parse_body(body: bytes) -> Message:
+def _parse_body(body: bytearray) -> Message:
     try:
         message = msgpack.unpackb(body)
     except ValueError as error:
@@ -136,17 +139,19 @@ def _normalise(container: Message | list[Any], depth: int) -> None:
     """Refuse what lies outside the spec's subset of MessagePack, and drop nil fields."""
     if depth > MAX_DEPTH:
         raise BadFrameError("body")
+    values: Iterable[Any] = container
     if isinstance(container, dict):
         for key in list(container):
-            if not isinstance(key, str):
+            if type(key) is not str:
                 raise BadFrameError("body")
             if container[key] is None:
                 del container[key]
-    for value in container.values() if isinstance(container, dict) else container:
-        if isinstance(value, int):
+        values = container.values()
+    for value in values:
+        if (kind := type(value)) is int:
             if value < 0:
                 raise BadFrameError("body")
-        elif isinstance(value, dict | list):
+        elif kind is list or kind is dict:
             _normalise(value, depth + 1)
-        elif not isinstance(value, bytes | str | None):
+        elif kind not in _OTHER_TYPES:
             raise BadFrameError("body")

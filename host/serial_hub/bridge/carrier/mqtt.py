@@ -8,7 +8,7 @@ import re
 import secrets
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from serial_hub.bridge import logins
 from serial_hub.bridge.carrier.meeting_place import MeetingPlace
+from serial_hub.bridge.carrier.mqtt_codec import BadPacketError, Splitter, publish
 from serial_hub.bridge.carrier.mux import Mux
 from serial_hub.bridge.carrier.stream import CONNECT_LIMIT_S, CarrierError, cause_of
 from serial_hub.bridge.endpoint import NAME, Endpoint
@@ -25,6 +26,8 @@ from serial_hub.errors import Denied
 _ROOT = "serial-hub"
 _KEEP_ALIVE_S = 10
 _MAX_PRESENCE_BYTES = 1024
+_PRESENCE_TOPIC = re.compile(f"{_ROOT}/({NAME})/presence")
+_PING_RESPONSE = b"\xd0\x00"
 
 
 @dataclass(frozen=True)
@@ -75,26 +78,28 @@ class _Client(paho.Client):
 
 
 class _Wire(asyncio.Protocol):
-    """A protocol to asyncio, and a socket to paho."""
+    """A protocol to asyncio, and a socket to paho, which gets every packet but the messages."""
 
     _transport: asyncio.Transport
 
-    def __init__(self, client: _Client, lost: asyncio.Event) -> None:
+    def __init__(
+        self, client: _Client, lost: asyncio.Event, on_message: Callable[[bytes, bytes, bool], None]
+    ) -> None:
         self._client, self._lost = client, lost
+        self._splitter = Splitter(on_message, self._give_to_paho)
         self._loop = asyncio.get_running_loop()
         self._unread, self._unsent = io.BytesIO(), bytearray()
-        self._is_closed = False
+        self._is_closed = self._has_heard = False
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        self._unread = io.BytesIO(data)
-        while self._unread.tell() < len(data) and not self._is_closed:
-            if self._client.loop_read():
-                self.close()
-        if self._client.want_write():  # paho only queues what its callbacks publish.
-            self._client.loop_write()
+        self._has_heard = True
+        try:
+            self._splitter.feed(data)
+        except BadPacketError:
+            self.close()
         if sys.platform == "linux" and not self._is_closed:
             # By default, Mosquitto holds its next message until this one is acknowledged, which
             # Linux puts off for 40 ms. The option does not last.
@@ -103,6 +108,15 @@ class _Wire(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.close()
+
+    def keep_alive(self) -> None:
+        """Ping when it is time, and close if the broker has fallen silent."""
+        if self._has_heard:
+            # paho does not see the messages, and a ping's answer may wait long behind them.
+            self._has_heard = False
+            self._give_to_paho(_PING_RESPONSE)
+        if self._client.loop_misc():
+            self.close()
 
     def recv(self, size: int) -> bytes:
         if data := self._unread.read(size):
@@ -126,6 +140,11 @@ class _Wire(asyncio.Protocol):
             self._transport.abort()
             self._lost.set()
 
+    def _give_to_paho(self, packet: bytes) -> None:
+        self._unread = io.BytesIO(packet)
+        if self._client.loop_read():
+            self.close()
+
     def _flush(self) -> None:
         unsent, self._unsent = self._unsent, bytearray()
         if unsent and not self._transport.is_closing():
@@ -135,17 +154,21 @@ class _Wire(asyncio.Protocol):
 class _Broker(MeetingPlace):
     client: _Client
     presences: dict[str, Presence]
-    _muxes: dict[str, Mux]
+    _muxes: dict[bytes, Mux]
+    """By the topic on which each bridge answers."""
     _hub: str
     """Names this connection in topics, so that no other hub is sent our bridges' replies."""
 
     def mux_of(self, name: str) -> Mux:
-        if name not in self._muxes:
-            client, topic = self.client, f"{_ROOT}/{name}/down/{self._hub}"
-            self._muxes[name] = Mux(lambda message: client.publish(topic, message))
-            self._muxes[name].why_silent = "no answer, and the broker does not know of it"
-            client.subscribe(f"{_ROOT}/{name}/presence")
-        return self._muxes[name]
+        if (up := self._up_topic(name)) not in self._muxes:
+            wire, down = self.client.wire, f"{_ROOT}/{name}/down/{self._hub}".encode()
+            self._muxes[up] = Mux(lambda message: wire.send(publish(down, message)))
+            self._muxes[up].why_silent = "no answer, and the broker does not know of it"
+            self.client.subscribe(f"{_ROOT}/{name}/presence")
+        return self._muxes[up]
+
+    def _up_topic(self, name: str) -> bytes:
+        return f"{_ROOT}/{name}/up/{self._hub}".encode()
 
     def _is_in_use(self) -> bool:
         return any(mux.streams for mux in self._muxes.values())
@@ -156,7 +179,6 @@ class _Broker(MeetingPlace):
         # MQTT promises no more than 23 characters for an identifier.
         identifier = f"hub{self._hub}"
         self.client = _Client(CallbackAPIVersion.VERSION2, identifier, reconnect_on_failure=False)
-        self.client.on_message = lambda _, __, message: self._on_message(message)
         with contextlib.ExitStack() as running:
             try:
                 async with asyncio.timeout(CONNECT_LIMIT_S):
@@ -177,7 +199,7 @@ class _Broker(MeetingPlace):
         login = logins.load(place)
         tls = await asyncio.to_thread(login.tls_context) if place.scheme == "mqtts" else None
         _, client.wire = await self._loop.create_connection(
-            lambda: _Wire(client, self._lost), place.host, place.port, ssl=tls
+            lambda: _Wire(client, self._lost, self._on_message), place.host, place.port, ssl=tls
         )
         running.callback(client.wire.close)
         answers: asyncio.Queue[Any] = asyncio.Queue()
@@ -207,21 +229,22 @@ class _Broker(MeetingPlace):
         client.on_subscribe = None
 
     async def _ping(self) -> None:
-        while not self.client.loop_misc():
+        while True:
             await asyncio.sleep(1)
-        self._lost.set()
+            self.client.wire.keep_alive()
 
-    def _on_message(self, message: paho.MQTTMessage) -> None:
-        match message.topic.split("/"):
-            case [_, name, "up", _] if name in self._muxes and not message.retain:
-                self._muxes[name].receive(bytes(message.payload))
-            case [_, name, "presence"] if re.fullmatch(NAME, name):
-                if presence := Presence.decode(bytes(message.payload)):
-                    self._on_presence(name, presence, is_news=not message.retain)
+    def _on_message(self, topic: bytes, payload: bytes, is_retained: bool) -> None:
+        if mux := self._muxes.get(topic):
+            if not is_retained:
+                mux.receive(payload)
+            return
+        found = _PRESENCE_TOPIC.fullmatch(topic.decode(errors="replace"))
+        if found and (presence := Presence.decode(payload)):
+            self._on_presence(found[1], presence, is_news=not is_retained)
 
     def _on_presence(self, name: str, presence: Presence, *, is_news: bool) -> None:
         self.presences[name] = presence
-        if (mux := self._muxes.get(name)) is None:
+        if (mux := self._muxes.get(self._up_topic(name))) is None:
             return
         gone = "the broker says that it is offline"
         mux.why_silent = "no answer, though the broker lists it" if presence.online else gone

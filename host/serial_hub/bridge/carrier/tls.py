@@ -1,7 +1,6 @@
 """The protocol's TLS, on any stream. asyncio's own runs only on its sockets."""
 
 import asyncio
-import contextlib
 import ssl
 from typing import Self
 
@@ -54,13 +53,16 @@ class Tls(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._incoming.write(data)
         try:
-            with contextlib.suppress(ssl.SSLWantReadError):
-                if not self._handshake.done():
-                    self._ssl.do_handshake()
-                    self._handshake.set_result(None)
-                while plain := self._ssl.read(_READ_BYTES):
-                    self.reader.data_received(plain)
-                self._fail(None)
+            if not self._handshake.done():
+                self._ssl.do_handshake()
+                self._handshake.set_result(None)
+            while self._incoming.pending:  # OpenSSL takes no more than the record that it returns.
+                if not (plain := self._ssl.read(_READ_BYTES)):
+                    self._fail(None)
+                    break
+                self.reader.data_received(plain)
+        except ssl.SSLWantReadError:
+            pass
         except ssl.SSLError as error:
             self._fail(error)
         self._send()

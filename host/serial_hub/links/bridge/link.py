@@ -317,16 +317,20 @@ class BridgeLink(Link):
     async def _check_health(self, session: Session) -> None:
         if self._settings_in_doubt:
             self._assert_settings()
-        status, stats = await asyncio.gather(
-            session.timed(Op.STATUS), session.ask(Op.LOG_STATS, uart=session.endpoint.uart)
-        )
-        self._health = {
+
+        def on_stats(stats: Message | None) -> None:
+            if stats:
+                sizes = {"buffer_used": stats["unconfirmed"], "buffer_size": stats["ring_size"]}
+                self._health = self._health | sizes
+
+        # Both leave in one message, and a bridge answers them in order.
+        session.send({"op": Op.LOG_STATS, "uart": session.endpoint.uart}, on_stats)
+        status = await session.timed(Op.STATUS)
+        self._health = self._health | {
             "name": session.pairing.name,
             "firmware": session.hello["firmware"],
             "round_trip_ms": round(session.clock.round_trip_s * 1000, 2),
             "signal_dbm": -status["signal"] if "signal" in status else None,
-            "buffer_used": stats["unconfirmed"],
-            "buffer_size": stats["ring_size"],
         }
 
     async def _leave(self, capture: Capture) -> None:
