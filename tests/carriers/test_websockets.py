@@ -1,16 +1,19 @@
 """nginx in front of a bridge that listens, and in front of a hub that listens."""
 
+import asyncio
+import contextlib
 import json
 
 import pytest
 from websockets import InvalidStatus
 from websockets.sync.client import connect
 
-from serial_hub.bridge.carrier import listener
+from serial_hub.bridge.carrier import listener, unproved
 from serial_hub.provisioning import posix, ways
 from support import servers
 from support.agent import ToolError
 from support.network import free_port
+from support.waiting import PATIENCE_S
 
 
 @pytest.fixture
@@ -79,3 +82,48 @@ def test_a_bridge_reaches_a_hub_through_a_proxy_and_no_stranger_does(
         with dial_in("desk", overheard):  # It gets in, but takes nothing from the true bridge.
             assert agent.transact(data="ping\n", match="PING")["matched"]
             assert "desk at ws+listen://" in own_home.run("bridge", "status", "desk").stdout
+
+
+def test_strangers_are_few_and_push_out_only_each_other(own_home, device, monkeypatch):
+    monkeypatch.setenv("HOME", str(own_home.path))
+    monkeypatch.setattr(listener, "CONNECT_LIMIT_S", 10 * PATIENCE_S)  # No time-out ends them.
+    monkeypatch.setattr(unproved, "MAX_PEERS", 8)
+    port = free_port()
+    dial = posix.Dial(
+        {"dial": f"ws://127.0.0.1:{port}"}, ways.parse_hub_listens(f"127.0.0.1:{port}")
+    )
+
+    async def call_from(address):
+        ends = await asyncio.open_connection("127.0.0.1", port, local_addr=(address, 0))
+        writers.append(ends[1])
+        return ends
+
+    async def is_cut_off(reader):
+        with contextlib.suppress(ConnectionError):
+            assert await reader.read() == b""
+        return True
+
+    async def visit(place):
+        await listener._Listener.at(place)
+        slow_reader, slow_writer = await call_from("127.0.0.1")
+        crowd = [(await call_from("127.0.0.2"))[0] for _ in range(20)]
+        assert all([await is_cut_off(reader) for reader in crowd[:13]])
+        slow_writer.write(b"GET / HTTP/1.1\r\nHost: hub\r\n\r\n")
+        assert (await slow_reader.readline()).startswith(b"HTTP/1.1 426")
+
+        reader, writer = await call_from("127.0.0.1")
+        writer.write(b"GET / HTTP/1.1\r\n" + (b"Long: %s\r\n" % (b"x" * 1000)) * 40)
+        assert await is_cut_off(reader)
+
+        for _ in range(8):  # Behind a proxy, all have the bridge's address.
+            await call_from("127.0.0.1")
+        stream = await listener.open_stream(place)
+        for reader, _ in [await call_from("127.0.0.1") for _ in range(20)][:12]:
+            assert await is_cut_off(reader)
+        assert not stream.is_closing()
+        for writer in writers:
+            writer.close()
+
+    writers = []
+    with own_home.bridge("desk", device, listen=dial) as bridge:
+        asyncio.run(asyncio.wait_for(visit(bridge.endpoint), PATIENCE_S))

@@ -178,6 +178,15 @@ def test_strangers_on_every_socket_get_nothing_and_stall_nothing(bridge, device)
     assert secure[0].until_closed() == []
 
 
+def test_a_stranger_who_keeps_calling_does_not_push_out_a_slow_hub(bridge, cleanup):
+    slow = bridge.connect()
+    for _ in range(SLOTS + 10):
+        stranger = socket.create_connection(bridge.address, source_address=("127.0.0.2", 0))
+        cleanup.enter_context(stranger).sendall(b"\x16\x03\x01")
+    bridge.greet()  # By now, it has taken them all.
+    assert "err" not in slow.call(Op.HELLO, **HELLO)
+
+
 def test_hubs_are_never_dropped_to_make_room(bridge):
     hubs = [bridge.greet() for _ in range(SLOTS)]
     assert is_closed(bridge.plain_socket())

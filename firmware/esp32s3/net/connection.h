@@ -17,6 +17,7 @@ typedef enum {
 typedef struct {
     sh_connection_state_t state;
     sh_channel_t *channel;
+    uint64_t origin; /* See sh_server_make_room(). */
     uint64_t accepted_at;
     sh_tls_status_t input; /* What the handshake or reading waits for; DONE for nothing. */
     bool has_more_work;    /* It stopped only to let the others have their turn. */

@@ -163,7 +163,7 @@ static conversation_t *find(const listener_t *listener, const peer_t *peer)
 static bool open_conversation(listener_t *listener, const peer_t *peer)
 {
     size_t index;
-    if (!sh_server_make_room(listener->server, &index)) {
+    if (!sh_server_make_room(listener->server, sh_address_origin(&peer->sender.address), &index)) {
         return false;
     }
     conversation_t *conversation = &listener->conversations[index];

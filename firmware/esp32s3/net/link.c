@@ -145,7 +145,7 @@ static sh_link_stream_t *find(sh_link_t *link, const sh_route_t *route, uint64_t
 static sh_link_stream_t *open_stream(sh_link_t *link, const sh_route_t *route, uint64_t id)
 {
     size_t index;
-    if (!sh_server_make_room(link->server, &index)) {
+    if (!sh_server_make_room(link->server, 0, &index)) {
         return NULL;
     }
     sh_link_stream_t *stream = &link->streams[index];

@@ -38,7 +38,8 @@ static void prepare(sh_carrier_t *carrier, sh_wait_t *wait)
 
 static void accept_one(listener_t *listener)
 {
-    int fd = sh_socket_accept(listener->socket);
+    sh_address_t peer;
+    int fd = sh_socket_accept(listener->socket, &peer);
     if (fd < 0) {
         if (!sh_errno_is_transient() && errno != ECONNABORTED) {
             listener->accept_after = sh_server_now(listener->server) + PAUSE_AFTER_FAILED_ACCEPT;
@@ -46,7 +47,7 @@ static void accept_one(listener_t *listener)
         return;
     }
     size_t index;
-    if (!sh_server_make_room(listener->server, &index)) {
+    if (!sh_server_make_room(listener->server, sh_address_origin(&peer), &index)) {
         close(fd);
         return;
     }

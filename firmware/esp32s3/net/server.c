@@ -29,20 +29,42 @@ static worth_t worth(const sh_connection_t *connection)
     return connection->session.state == SH_SESSION_NEW ? UNPROVEN : TRUSTED;
 }
 
-bool sh_server_make_room(sh_server_t *server, size_t *index)
+/* How many connections from there have yet to pass HELLO, counting the newcomer's. */
+static size_t crowd(const sh_server_t *server, uint64_t origin, uint64_t newcomer)
+{
+    size_t count = origin == newcomer;
+    for (size_t i = 0; i < server->connection_count; i++) {
+        const sh_connection_t *each = &server->connections[i];
+        count += each->origin == origin && worth(each) != FREE && worth(each) != TRUSTED;
+    }
+    return count;
+}
+
+/* A stranger who keeps calling pushes out its own connections, and not a hub's slow handshake. */
+static bool goes_first(const sh_server_t *server, const sh_connection_t *one,
+                       const sh_connection_t *other, uint64_t newcomer)
+{
+    if (worth(one) != worth(other)) {
+        return worth(one) < worth(other);
+    }
+    size_t ones = crowd(server, one->origin, newcomer);
+    size_t others = crowd(server, other->origin, newcomer);
+    return ones != others ? ones > others : one->accepted_at < other->accepted_at;
+}
+
+bool sh_server_make_room(sh_server_t *server, uint64_t origin, size_t *index)
 {
     sh_connection_t *least = server->connections;
     for (size_t i = 1; i < server->connection_count; i++) {
-        sh_connection_t *other = &server->connections[i];
-        if (worth(other) < worth(least) ||
-            (worth(other) == worth(least) && other->accepted_at < least->accepted_at)) {
-            least = other;
+        if (goes_first(server, &server->connections[i], least, origin)) {
+            least = &server->connections[i];
         }
     }
     if (worth(least) == TRUSTED) {
         return false;
     }
     sh_connection_abort(least);
+    least->origin = origin;
     *index = (size_t)(least - server->connections);
     return true;
 }

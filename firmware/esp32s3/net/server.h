@@ -44,8 +44,9 @@ static inline uint64_t sh_server_now(const sh_server_t *server)
     return server->bridge->port->now();
 }
 
-/* Finds an unused connection, closing one if it must. Returns false if all have passed HELLO. */
-bool sh_server_make_room(sh_server_t *server, size_t *index);
+/* Finds an unused connection for a peer, closing one if it must. Returns false if all have passed
+ * HELLO. `origin` tells one computer from another, and is 0 where the carrier cannot. */
+bool sh_server_make_room(sh_server_t *server, uint64_t origin, size_t *index);
 void sh_server_admit(sh_server_t *server, size_t index, sh_channel_t *channel);
 
 /* When a handshake that has been wanted since then may stall the loop. */

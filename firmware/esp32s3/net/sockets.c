@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <string.h>
 #include <sys/select.h>
 #include <unistd.h>
 
@@ -19,6 +20,19 @@ enum { BACKLOG = 64 };
 bool sh_errno_is_transient(void)
 {
     return errno == EAGAIN || errno == EINTR; /* EWOULDBLOCK is EAGAIN on every platform here. */
+}
+
+uint64_t sh_address_origin(const sh_address_t *address)
+{
+#ifndef ESP_PLATFORM /* A board has no IPv6. */
+    if (address->storage.ss_family == AF_INET6) {
+        const struct in6_addr *v6 = &((const struct sockaddr_in6 *)&address->storage)->sin6_addr;
+        uint64_t half;
+        memcpy(&half, &v6->s6_addr[IN6_IS_ADDR_V4MAPPED(v6) ? sizeof half : 0], sizeof half);
+        return half;
+    }
+#endif
+    return ((const struct sockaddr_in *)&address->storage)->sin_addr.s_addr;
 }
 
 static bool make_waitable(int fd)
@@ -57,9 +71,10 @@ int sh_socket_listen(const struct sockaddr *address, socklen_t size, int type)
                    fd);
 }
 
-int sh_socket_accept(int listener)
+int sh_socket_accept(int listener, sh_address_t *peer)
 {
-    int fd = accept(listener, NULL, NULL);
+    peer->size = sizeof peer->storage;
+    int fd = accept(listener, (struct sockaddr *)&peer->storage, &peer->size);
     return keep_if(make_waitable(fd) && turn_on(fd, IPPROTO_TCP, TCP_NODELAY), fd);
 }
 

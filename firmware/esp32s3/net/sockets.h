@@ -12,9 +12,12 @@ typedef struct {
     socklen_t size;
 } sh_address_t;
 
+/* The same number for all addresses of one computer: its IPv4 address, or its IPv6 /64. */
+uint64_t sh_address_origin(const sh_address_t *address);
+
 /* Each returns a socket, or -1 with errno set. `type` is SOCK_STREAM or SOCK_DGRAM. */
 int sh_socket_listen(const struct sockaddr *address, socklen_t size, int type);
-int sh_socket_accept(int listener);
+int sh_socket_accept(int listener, sh_address_t *peer);
 
 /* When the socket is writable, sh_socket_error() gives the outcome: 0, or an errno. */
 int sh_socket_connect(const sh_address_t *address);

@@ -7,6 +7,7 @@ port taken and comes as a guest: the listener joins its WebSocket to a new strea
 import asyncio
 import contextlib
 import errno
+import functools
 import hashlib
 import hmac
 from collections import defaultdict
@@ -22,6 +23,7 @@ from serial_hub.bridge.carrier import websocket
 from serial_hub.bridge.carrier.meeting_place import MeetingPlace
 from serial_hub.bridge.carrier.mux import Mux
 from serial_hub.bridge.carrier.stream import CONNECT_LIMIT_S, CarrierError, Joint, cause_of
+from serial_hub.bridge.carrier.unproved import Unproved, Visitor
 from serial_hub.bridge.endpoint import HUB_LISTENS, Endpoint, host_and_port
 from serial_hub.errors import Denied, kind_of
 
@@ -78,6 +80,7 @@ class _Listener(MeetingPlace):
         self._links: defaultdict[str, list[_Link]] = defaultdict(list)
         """For each bridge, in the order in which to try them."""
         self._dialled = asyncio.Condition()
+        self._unproved = Unproved()
 
     async def open(self, name: str) -> asyncio.Transport:
         links = self._links[name]
@@ -117,6 +120,7 @@ class _Listener(MeetingPlace):
                 self._serve,
                 self.place.host,
                 self.place.port,
+                create_connection=functools.partial(Visitor, self._unproved),  # type: ignore[arg-type]
                 subprotocols=list(_TICKET_PREFIXES),
                 process_response=self._admit,
                 compression=None,
@@ -154,6 +158,7 @@ class _Listener(MeetingPlace):
         tickets = [ticket(each.token, subprotocol) for each in _expected(name, self.place)]
         if not (shown.isascii() and any(hmac.compare_digest(shown, each) for each in tickets)):
             return connection.respond(HTTPStatus.FORBIDDEN, "This hub does not expect it.\n")
+        self._unproved.discard(connection)
         return None
 
     async def _serve(self, connection: ServerConnection) -> None:
