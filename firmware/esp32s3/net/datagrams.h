@@ -8,7 +8,7 @@
 typedef struct {
     int socket;
     sh_address_t address;
-#ifdef __linux__
+#if defined(__linux__) || defined(__APPLE__)
     _Alignas(struct cmsghdr) uint8_t control[48]; /* Names our own address. */
     size_t control_size;
 #endif
