@@ -57,6 +57,8 @@ $(BUILD)/programs/%: %.c $(call sanitized_objects,$(CORE))
 	@mkdir -p $(@D)
 	$(CC) $(COMPILE) $(STRICT) $(SANITIZE) $^ -o $@
 
+$(BUILD)/programs/kcp_probe: $(call sanitized_objects,net/kcp.c net/buffer.c)
+
 $(BUILD)/fuzzers/%.o: %.c $(HEADERS) Makefile
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(COMPILE) $(STRICT) $(FUZZ) -c $< -o $@

@@ -291,13 +291,16 @@ def test_kcp_opens_only_for_a_cookie_from_the_same_address(start_bridge, device)
         assert re.fullmatch(GOLDEN["kcp"]["ack"].replace(" ", ""), ask(udp, KCP["push"]).hex())
 
 
-@pytest.mark.parametrize("anywhere", ["0.0.0.0", "[::]"])
-def test_kcp_answers_from_the_address_that_was_called(device, tmp_path, anywhere):
+@pytest.mark.parametrize(
+    ("bound", "called"),
+    [("0.0.0.0", "127.0.0.2"), ("[::]", "127.0.0.2"), ("[::]", "::1"), ("127.0.0.2", "127.0.0.2")],
+)
+def test_kcp_answers_from_the_address_that_was_called(device, tmp_path, bound, called):
     (record := tmp_path / "record").write_bytes(record_with())
     knock = f"""import socket
-udp = socket.socket(type=socket.SOCK_DGRAM)
+udp = socket.socket(socket.AF_INET{"6" * (":" in called)}, socket.SOCK_DGRAM)
 udp.settimeout({PATIENCE_S})
-udp.connect(("127.0.0.2", 7000))
+udp.connect(("{called}", 7000))
 udp.send({KCP["knock"]})
 assert len(udp.recv(100)) == 24
 """
@@ -306,7 +309,7 @@ assert len(udp.recv(100)) == 24
             pytest.skip("this system does not let users make network namespaces")
         inside = namespace.enter.split()
         command = [*inside, sanitized_bridge(), "--config", record, "--uart", device.path]
-        command += ["--listen", f"kcp://{anywhere}:7000", "--exit-with-stdin"]
+        command += ["--listen", f"kcp://{bound}:7000", "--exit-with-stdin"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as bridge:
             assert bridge.stdout.readline().startswith(b"listening")
             subprocess.run([*inside, sys.executable, "-c", knock], check=True)
@@ -330,7 +333,7 @@ def test_kcp_does_not_send_a_whole_window_again_on_a_guess(start_bridge, device)
             hub.call(Op.STATUS)
         device.send(bytes(30_000))
         sendings = collections.Counter()
-        while max(sendings.values(), default=0) < 4 or len(sendings) < 20:
+        while max(sendings.values(), default=0) < 4 or len(sendings) < 10:
             datagram = udp.recv(2000)
             while datagram:
                 command, number, size = struct.unpack_from("<4xB7xI4xI", datagram)

@@ -16,6 +16,8 @@ enum {
     OVERTAKEN_MEANS_LOST = 2,
     MAX_BLIND_RESENDS = 4,
     FIRST_PEER_WINDOW = 32,
+    FIRST_CONGESTION_WINDOW = 10 * SH_KCP_MSS,
+    LEAST_CONGESTION_WINDOW = 4 * SH_KCP_MSS,
 };
 
 uint32_t sh_kcp_load(const uint8_t *bytes, size_t width)
@@ -48,6 +50,7 @@ void sh_kcp_open(sh_kcp_t *kcp, uint32_t conv)
     kcp->conv = conv;
     kcp->outgoing = outgoing;
     kcp->peer_window = FIRST_PEER_WINDOW;
+    kcp->congestion_window = FIRST_CONGESTION_WINDOW;
     kcp->slots = slots;
     kcp->slot_count = kcp->told_window = slot_count;
     for (size_t i = 0; i < slot_count; i++) {
@@ -111,6 +114,26 @@ size_t sh_kcp_read(sh_kcp_t *kcp, uint8_t *buffer, size_t capacity)
     return total;
 }
 
+/* The congestion window */
+
+/* It doubles in each round trip until the first loss, and then gains a segment in each. */
+static void note_arrival(sh_kcp_t *kcp, size_t size)
+{
+    size_t window = kcp->congestion_window;
+    if (kcp->is_congestion_window_used) {
+        kcp->congestion_window += kcp->has_lost ? (size * SH_KCP_MSS + window - 1) / window : size;
+    }
+}
+
+/* With no queue on the way, it was more likely noise than a full link. */
+static void note_loss(sh_kcp_t *kcp, size_t size)
+{
+    bool is_queueing = kcp->round_trip > kcp->shortest_round_trip * 9 / 8;
+    size_t step = is_queueing ? 2 * size : size / 2;
+    kcp->has_lost = true;
+    kcp->congestion_window -= sh_at_most(step, kcp->congestion_window - LEAST_CONGESTION_WINDOW);
+}
+
 /* Acknowledgements */
 
 static sh_kcp_flight_t *flight_of(sh_kcp_t *kcp, uint32_t number)
@@ -128,10 +151,11 @@ static void note_round_trip(sh_kcp_t *kcp, uint32_t elapsed)
 {
     uint32_t sample = (uint32_t)sh_max(1, sh_min(elapsed, LONGEST_ROUND_TRIP));
     if (kcp->round_trip == 0) {
-        kcp->round_trip = sample;
+        kcp->round_trip = kcp->shortest_round_trip = sample;
         kcp->deviation = sample / 2;
         return;
     }
+    kcp->shortest_round_trip = (uint32_t)sh_min(kcp->shortest_round_trip, sample);
     uint32_t error = sample > kcp->round_trip ? sample - kcp->round_trip : kcp->round_trip - sample;
     kcp->deviation = (3 * kcp->deviation + error) / 4;
     kcp->round_trip = (7 * kcp->round_trip + sample + 4) / 8;
@@ -148,6 +172,7 @@ static void take_ack(sh_kcp_t *kcp, uint32_t number, uint32_t time, uint32_t now
         return;
     }
     flight_of(kcp, number)->is_acknowledged = true;
+    note_arrival(kcp, flight_of(kcp, number)->size);
     for (uint32_t earlier = kcp->oldest_in_flight; earlier != number; earlier++) {
         sh_kcp_flight_t *flight = flight_of(kcp, earlier);
         if (!is_before(time, flight->sent_at) && flight->overtaken < OVERTAKEN_MEANS_LOST) {
@@ -162,9 +187,11 @@ static void retire(sh_kcp_t *kcp, uint32_t expected)
     bool is_plausible = !is_before(kcp->next_to_send, expected);
     while (in_flight(kcp) > 0) {
         const sh_kcp_flight_t *oldest = flight_of(kcp, kcp->oldest_in_flight);
-        if (!oldest->is_acknowledged &&
-            !(is_plausible && is_before(kcp->oldest_in_flight, expected))) {
-            break;
+        if (!oldest->is_acknowledged) {
+            if (!is_plausible || !is_before(kcp->oldest_in_flight, expected)) {
+                break;
+            }
+            note_arrival(kcp, oldest->size);
         }
         sh_buffer_drop(&kcp->outgoing, oldest->size);
         kcp->bytes_in_flight -= oldest->size;
@@ -237,14 +264,16 @@ static void pack(packer_t *packer, uint8_t command, uint32_t number, uint32_t ti
 }
 
 /* One segment may always fly, and so probes a window that is shut. */
-static void cut_segments(sh_kcp_t *kcp)
+static bool cut_segment(sh_kcp_t *kcp)
 {
     uint64_t window = sh_max(1, sh_min(kcp->peer_window, SH_KCP_MAX_IN_FLIGHT));
-    while (in_flight(kcp) < window && kcp->bytes_in_flight < kcp->outgoing.size) {
-        size_t size = sh_at_most(kcp->outgoing.size - kcp->bytes_in_flight, SH_KCP_MSS);
-        *flight_of(kcp, kcp->next_to_send++) = (sh_kcp_flight_t){.size = (uint16_t)size};
-        kcp->bytes_in_flight += size;
+    size_t size = sh_at_most(kcp->outgoing.size - kcp->bytes_in_flight, SH_KCP_MSS);
+    if (size == 0 || in_flight(kcp) >= window) {
+        return false;
     }
+    *flight_of(kcp, kcp->next_to_send++) = (sh_kcp_flight_t){.size = (uint16_t)size};
+    kcp->bytes_in_flight += size;
+    return true;
 }
 
 /* Two losses in a row are bad luck. From the third, the time-out grows by half each time. */
@@ -273,15 +302,22 @@ static uint32_t pack_flights(packer_t *packer, uint32_t now)
     sh_bytes_t bytes = sh_buffer_bytes(&kcp->outgoing);
     uint32_t pause = UINT32_MAX;
     size_t older_ones = 0;
-    for (uint32_t number = kcp->oldest_in_flight; number != kcp->next_to_send; number++) {
+    size_t older_bytes = 0;
+    for (uint32_t number = kcp->oldest_in_flight;
+         older_bytes < kcp->congestion_window && (number != kcp->next_to_send || cut_segment(kcp));
+         number++) {
         sh_kcp_flight_t *flight = flight_of(kcp, number);
         sh_bytes_t data = sh_take(&bytes, flight->size);
         if (flight->is_acknowledged) {
             continue;
         }
+        older_bytes += flight->size;
         bool is_timed = may_time_out(kcp, flight, older_ones++);
         if (flight->sendings == 0 || flight->overtaken >= OVERTAKEN_MEANS_LOST ||
             (is_timed && now - flight->sent_at >= timeout_of(kcp, flight))) {
+            if (flight->sendings > 0) {
+                note_loss(kcp, flight->size);
+            }
             pack(packer, PUSH, number, now, data);
             flight->sent_at = now;
             flight->overtaken = 0;
@@ -291,6 +327,7 @@ static uint32_t pack_flights(packer_t *packer, uint32_t now)
             pause = (uint32_t)sh_min(pause, timeout_of(kcp, flight) - (now - flight->sent_at));
         }
     }
+    kcp->is_congestion_window_used = 2 * older_bytes >= kcp->congestion_window;
     return pause;
 }
 
@@ -302,7 +339,6 @@ uint32_t sh_kcp_flush(sh_kcp_t *kcp, uint32_t now, sh_kcp_output_t *output, void
         pack(&packer, ACK, kcp->acks[i].number, kcp->acks[i].time, (sh_bytes_t){0});
     }
     kcp->ack_count = 0;
-    cut_segments(kcp);
     uint32_t pause = pack_flights(&packer, now);
     if (kcp->was_asked_for_window || free_slots(kcp) > 2 * kcp->told_window) {
         kcp->was_asked_for_window = false;

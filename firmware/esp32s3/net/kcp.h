@@ -1,7 +1,7 @@
 /* One KCP conversation in stream mode, without a socket: datagrams and time in, datagrams out.
  *
- * Times are milliseconds that wrap, as on the wire. There is no congestion control beyond the
- * window and the growing time-out: the links that this is for lose packets without being full.
+ * Times are milliseconds that wrap, as on the wire. The congestion window is not ikcp's, which
+ * collapses on a link that loses packets without being full. protocol/CARRIERS.md has its rules.
  */
 #ifndef SH_NET_KCP_H
 #define SH_NET_KCP_H
@@ -39,8 +39,12 @@ typedef struct {
     uint32_t oldest_in_flight; /* This and the next are sequence numbers. */
     uint32_t next_to_send;
     uint32_t peer_window;
+    size_t congestion_window; /* How many unacknowledged bytes, the oldest, may be sent. */
+    bool is_congestion_window_used;
+    bool has_lost;
     uint32_t round_trip; /* Smoothed; 0 before the first sample. */
     uint32_t deviation;
+    uint32_t shortest_round_trip;
     uint32_t echoed_at; /* When the segment left that was acknowledged last. */
     sh_kcp_flight_t flights[SH_KCP_MAX_IN_FLIGHT];
 
