@@ -1,7 +1,6 @@
 """What any stretch of a port's stream is made of: bytes, and gaps where bytes are missing."""
 
 import time
-from dataclasses import dataclass
 
 import msgspec
 
@@ -15,8 +14,7 @@ class Chunk(msgspec.Struct, frozen=True):
         return self.offset + len(self.data)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Gap:
+class Gap(msgspec.Struct, frozen=True, eq=False):
     """A gap of known size takes up that many offsets; one of unknown size takes none."""
 
     offset: int

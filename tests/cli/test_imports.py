@@ -16,8 +16,8 @@ from support.waiting import eventually
 
 HEAVY = {"cryptography", "elftools", "mcp", "rich", "starlette", "uvicorn", "zeroconf"}
 HUB_ONLY = {"serial_hub.hub.hub", "serial_hub.tools", "serial_hub.links.registry", "jmespath"}
-SLOW = {"asyncio", "logging", "pydantic", "regex", "serial_hub.client", "ssl", "typer"}
-FOR_LOGS = {"dataclasses", "inspect", "msgspec"}
+SLOW = {"asyncio", "dataclasses", "logging", "pydantic", "regex", "ssl", "typer"}
+FOR_LOGS = {"inspect", "msgspec"}
 OTHER_COMMANDS = {"serial_hub.cli.bridge", "serial_hub.cli.frames", "serial_hub.cli.terminal"}
 
 
@@ -44,7 +44,7 @@ def test_a_short_command_loads_nothing_heavy(home, words):
     assert done.returncode == 0, done.stderr
     loaded = set(done.stderr.split())
     assert "serial_hub.cli.main" in loaded
-    assert not loaded & (HEAVY | SLOW | HUB_ONLY | OTHER_COMMANDS)
+    assert not loaded & (HEAVY | SLOW | HUB_ONLY | OTHER_COMMANDS | {"serial_hub.client"})
     assert words[0] == "log" or not loaded & FOR_LOGS
 
 
@@ -53,7 +53,7 @@ def test_the_hub_loads_nothing_heavy_before_it_listens():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     places = toolsets.places_of(["frames", "macro", "dut", "lab"]) | toolsets.NOT_FOR_AGENTS
     later = {*places.values(), *registry.MODULES, "serial_hub.esptool", "serial_hub.remote"}
-    assert not (HEAVY | later) & set(loaded)
+    assert not (HEAVY | later | {"difflib", "regex"}) & set(loaded)
 
 
 SLOW_IMPORT = """

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from serial_hub.errors import Invalid
@@ -19,8 +19,7 @@ TOKEN_BYTES = 32
 _UART = r"(?:/(?:uart)?(?P<uart>\d{1,3})/?)?"
 
 
-@dataclass(frozen=True)
-class _Form:
+class _Form(NamedTuple):
     port: int
     path: str
     usage: str

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextvars import ContextVar
-from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
@@ -76,6 +75,8 @@ def moment(option: str, text: str | None) -> int | None:
     """The value of --since or --until, as epoch ms."""
     if text is None:
         return None
+
+    from datetime import date
 
     from serial_hub.operations.logs import epoch_ms
 

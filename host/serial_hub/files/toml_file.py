@@ -3,9 +3,10 @@
 import itertools
 import re
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+import msgspec
 
 from serial_hub.errors import Invalid, Unsupported, kind_of
 from serial_hub.files.json_text import parse_float
@@ -13,8 +14,7 @@ from serial_hub.files.json_text import parse_float
 MAX_FILE_BYTES = 1024 * 1024
 
 
-@dataclass(frozen=True)
-class TomlFile:
+class TomlFile(msgspec.Struct, frozen=True):
     path: Path
     text: str
     tables: dict[str, Any]

@@ -1,15 +1,15 @@
 """The checksums that serial protocols put after their data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, reduce
 from operator import xor
 from typing import Literal
 from zlib import crc32
 
+import msgspec
 
-@dataclass(frozen=True)
-class Checksum:
+
+class Checksum(msgspec.Struct, frozen=True):
     compute: Callable[[bytes | bytearray], int]
     size: int = 1
     order: Literal["big", "little"] = "big"

@@ -1,10 +1,9 @@
 """What the hub tells an `Exchange` of earlier writes. The hub itself loads no framing for it."""
 
-from dataclasses import dataclass
+import msgspec
 
 
-@dataclass(frozen=True)
-class PastWrite:
+class PastWrite(msgspec.Struct, frozen=True):
     """An earlier write, and what arrived between it and the next."""
 
     request: bytes

@@ -1,19 +1,19 @@
 """The ports that a client with a limited key reaches. It starts with none."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+import msgspec
 
 from serial_hub.access.grant import Grant
 from serial_hub.bridge.endpoint import Endpoint, is_bridge
 from serial_hub.errors import Denied
 
 
-@dataclass
-class Access:
+class Access(msgspec.Struct):
     grant: Grant
     sources: frozenset[str] = frozenset()
     """Whose logs and status it may read."""
-    addresses: Mapping[str, str | None] = field(default_factory=dict)
+    addresses: Mapping[str, str | None] = {}
     """What it may open, each with the source that must be there, where that is known. An address
     counts only as it is spelt here, so the hub follows no path and dials no host of the caller's.
     """

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from serial_hub.errors import Busy
 from serial_hub.hub.reservations import Reservations
@@ -21,8 +22,7 @@ _LOOK_EVERY_S = SILENCE_S / 4
 _JOB = Input(b"", "request")
 
 
-@dataclass(eq=False)
-class _Hold:
+class _Hold(msgspec.Struct, eq=False):
     writer: PortUser
     purpose: str
     exclusive: bool

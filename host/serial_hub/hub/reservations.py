@@ -8,7 +8,6 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -26,11 +25,10 @@ _CLOCK_CHECK_S = 5.0
 logger = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
-class _Waiter:
+class _Waiter(msgspec.Struct, eq=False):
     user: str
     sources: set[str]
-    behind: list["_Waiter"] = field(default_factory=list)
+    behind: list["_Waiter"] = []
     is_deadlocked: bool = False
 
 

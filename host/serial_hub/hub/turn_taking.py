@@ -6,7 +6,6 @@ Nothing runs when bytes arrive: a turn is brought up to date when someone asks a
 
 import time
 from collections import deque
-from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
@@ -26,8 +25,7 @@ _ANSWER_SAMPLE_BYTES = 1024
 _TURNS_REMEMBERED = 4096
 
 
-@dataclass(slots=True, eq=False)
-class WriterTurn:
+class WriterTurn(msgspec.Struct, eq=False):
     writer: PortUser | None
     """None if it no longer wants the answer."""
     sent: Input

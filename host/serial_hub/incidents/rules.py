@@ -4,16 +4,18 @@ import functools
 import hashlib
 import re
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
-import regex
 
 from serial_hub.errors import HubError, Invalid, nearest
 from serial_hub.files.toml_file import TomlFile
 from serial_hub.incidents.incident import BOOT
 from serial_hub.logs.sifting import finder
-from serial_hub.text.patterns import Pattern
+from serial_hub.text.patterns import Pattern, compiled
+
+if TYPE_CHECKING:
+    import regex
 
 FORMAT = 1
 USER_FILE_NAME = "incidents.toml"
@@ -41,7 +43,7 @@ class Expression:
     @functools.cached_property
     def _compiled(self) -> "regex.Pattern[str]":
         """Only when it is needed: all of ours would delay a hub's first `open` by 50 ms."""
-        return regex.compile(self.text)
+        return compiled(self.text)
 
     def search(self, line: str) -> tuple[int, Groups] | None:
         """Where the match starts, and all that each named group took."""
@@ -160,7 +162,7 @@ def _checked(kind: type[T], table: Any, place: str, is_ours: bool) -> T:
         made = msgspec.convert(table, kind, dec_hook=lambda _, text: Expression(str(text)))
         for expression in () if is_ours else _expressions(made):
             Pattern(expression.text)  # For its limits and its messages.
-            for name in regex.compile(expression.text).groupindex.keys() - _GROUPS:
+            for name in compiled(expression.text).groupindex.keys() - _GROUPS:
                 raise Invalid(f"unknown group {name!r}; {nearest(name, _GROUPS)}")
         if "\N{NO-BREAK SPACE}".encode() in msgspec.json.encode(table):
             raise Invalid("it has a no-break space, as pasted text may; type a plain space")

@@ -242,7 +242,8 @@ def _load_rest() -> None:
     tools = toolsets.places_of(toolsets.TOOLSETS) | toolsets.NOT_FOR_AGENTS
     for name, module in tools.items():
         _ = toolsets.load(module, name).arguments
-    for module in (*registry.MODULES, "serial_hub.serve.keys", "serial_hub.logs.archive.reader"):
+    others = ("regex", "serial_hub.serve.keys", "serial_hub.logs.archive.reader")
+    for module in (*registry.MODULES, *others):
         import_module(module)
 
 

@@ -14,15 +14,16 @@ _STRING = r"\x1b[\]PX^_][^\x07\x1b\r\n]*(?:\x07|\x1b\\)"
 _SEQUENCE = rf"\x1b\[[0-?]*[ -/]*[@-~]|{_STRING}|\x1b[ -/]*[0-~]"
 # Zephyr's shell removes its prompt by moving back over it and erasing the rest of the screen.
 _START_OVER = r"\x1b\[(?:(?:[4-9]|[1-9]\d{1,3})D\x1b\[J|[01]?G|2K)"
-_EXTENDED_COLOUR = re.compile(r"(?<!\d)[345]8;(?:5;\d*|2;\d*;\d*;\d*)")
-_TOKEN = re.compile(
-    rf"(?P<over>{_START_OVER})|\x1b\[(?P<colours>[0-9;:]*)m|(?P<string>{_STRING})"
-    rf"|\x1b\[(?P<count>\d{{0,4}})(?P<edit>[CDJKP])|(?P<hidden>{_SEQUENCE})|\x08|.[^\x1b\x08]*",
-    re.DOTALL,
+# These four are compiled on first use, because short commands import this module.
+_EXTENDED_COLOUR = r"(?<!\d)[345]8;(?:5;\d*|2;\d*;\d*;\d*)"
+_TOKEN = (
+    rf"(?s)(?P<over>{_START_OVER})|\x1b\[(?P<colours>[0-9;:]*)m|(?P<string>{_STRING})"
+    rf"|\x1b\[(?P<count>\d{{0,4}})(?P<edit>[CDJKP])|(?P<hidden>{_SEQUENCE})|\x08|.[^\x1b\x08]*"
 )
+_STARTED_OVER = rf"(?<![^\r\n])[^\r\n]*(?:{_START_OVER})"
+_ENDING_CRS = r"(?<=[^\r\n])\r+\n?"
+
 _ROW = re.compile(r"[^\r\n]+")
-_STARTED_OVER = re.compile(rf"(?<![^\r\n])[^\r\n]*(?:{_START_OVER})")
-_ENDING_CRS = re.compile(r"(?<=[^\r\n])\r+\n?")
 _NOT_TEXT = re.compile(r"[\x00-\x06\x10-\x1a\x1c-\x1f\ufffd]")
 
 _ANSI = re.compile(_SEQUENCE)
@@ -39,7 +40,7 @@ def shown(text: str) -> str:
     """Any number of lines as they are left on a screen, with their CRs and LFs."""
     if "\x1b" not in text and "\x08" not in text:
         return text
-    if MOVES_BACK.search(text) and MOVES_BACK.search(text := _STARTED_OVER.sub("", text)):
+    if MOVES_BACK.search(text) and MOVES_BACK.search(text := re.sub(_STARTED_OVER, "", text)):
         return _ROW.sub(lambda row: _edited(row[0]), text)
     return _ANSI.sub("", text)
 
@@ -61,12 +62,12 @@ def runs(line: str, *, strings: bool = True) -> list[Run]:
         return [(line, "")]
     cells: list[Run] = []
     column, colour, weight = 0, "", ""
-    for token in _TOKEN.finditer(line):
+    for token in re.finditer(_TOKEN, line):
         count = int(token["count"] or 1)
         if token["over"]:
             cells, column = [], 0
         elif token["colours"] is not None:
-            for each in _EXTENDED_COLOUR.sub("38", token["colours"]).split(";"):
+            for each in re.sub(_EXTENDED_COLOUR, "38", token["colours"]).split(";"):
                 code = each.lstrip("0")
                 if re.fullmatch("[39][0-7]|39|", code):
                     colour = f"ansi{code[1]}" if code not in ("39", "") else ""
@@ -104,7 +105,7 @@ class CrAsNewLine:
         text, known = self._before + text, len(self._before)
         line = text.rpartition("\n")[2].lstrip("\r")
         self._before = line[len(line.rstrip("\r")) - 1 :][:2]
-        return _ENDING_CRS.sub("\n", text)[known:]
+        return re.sub(_ENDING_CRS, "\n", text)[known:]
 
 
 def is_binary(text: str) -> bool:

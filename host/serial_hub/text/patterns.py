@@ -4,18 +4,19 @@ import asyncio
 import contextlib
 import functools
 import re
-from typing import NamedTuple
-
-import regex
+from typing import TYPE_CHECKING, NamedTuple
 
 from serial_hub.errors import Invalid, TimedOut
+
+if TYPE_CHECKING:
+    import regex
 
 MAX_PATTERN_CHARS = 2048
 # The library unrolls counted repeats, so `(a{9999}){9999}` would take gigabytes to compile.
 MAX_UNROLLED = 100_000
 SEARCH_LIMIT_S = 1.0
 _ON_LOOP_LIMIT_S = 0.002
-_TOKEN = regex.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\s*(\d+)[^}]*\}|.", regex.DOTALL)
+_TOKEN = r"(?s)\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\s*(\d+)[^}]*\}|."
 _CONTROL = re.compile(r"[\x00-\x08\x10-\x1f]|\\(?:(?:x|u00)(?:0[0-8]|1)|033|N\{ESC)")
 _ENDS_IN_WILDCARD = re.compile(r"(?:(?<!\\)\.|\\S|\[\^[^\]]*\])[*+?)]+\Z")
 _BARE_CR = re.compile(r"\r(?=[^\r\n])")
@@ -35,6 +36,13 @@ class Groups(NamedTuple):
     named: dict[str, str | None]
 
 
+def compiled(text: str) -> "regex.Pattern[str]":
+    """With no limits on its size, so for our own expressions and those that `Pattern` took."""
+    import regex  # Slow to import, and most first calls have no pattern.
+
+    return regex.compile(text)
+
+
 class Pattern:
     def __init__(self, text: str, *, ignores_case: bool = False) -> None:
         if len(text) > MAX_PATTERN_CHARS or _unrolled_size(text) > MAX_UNROLLED:
@@ -43,11 +51,11 @@ class Pattern:
                 f"{MAX_UNROLLED} with its counted repeats written out; simplify it"
             )
         self._text = text
-        self._flags = regex.MULTILINE | (regex.IGNORECASE if ignores_case else 0)
+        self._ignores_case = ignores_case
         self.seeks_controls = _CONTROL.search(text) is not None
         """It names ESC or the like, so it is for the text as it came, not as it is shown."""
         self._seeks_cr = re.search(r"\r|\\r|\\x0[dD]", text) is not None
-        self._in_stream = self._compile(_TOKEN.sub(self._anchor, text))
+        self._in_stream = self._compile(compiled(_TOKEN).sub(self._anchor, text))
 
     @property
     def matches_empty_text(self) -> bool:
@@ -55,11 +63,15 @@ class Pattern:
 
     @functools.cached_property
     def _in_line(self) -> "regex.Pattern[str]":
-        return self._compile(_TOKEN.sub(lambda t: r"(?=\r*$)" if t[0] == "$" else t[0], self._text))
+        text = compiled(_TOKEN).sub(lambda t: r"(?=\r*$)" if t[0] == "$" else t[0], self._text)
+        return self._compile(text)
 
     def _compile(self, text: str) -> "regex.Pattern[str]":
+        import regex
+
+        flags = regex.MULTILINE | (regex.IGNORECASE if self._ignores_case else 0)
         try:
-            return regex.compile(text, self._flags, cache_pattern=False)
+            return regex.compile(text, flags, cache_pattern=False)
         except (regex.error, RecursionError) as error:
             raise Invalid(f"regex {self._text!r} is not valid: {error}; correct it") from None
 
@@ -124,7 +136,7 @@ class Pattern:
 
 def _unrolled_size(text: str) -> int:
     open_groups, last_atom = [0], 0
-    for token in _TOKEN.finditer(text):
+    for token in compiled(_TOKEN).finditer(text):
         if token[0] == "(":
             open_groups.append(0)
         elif token[1]:

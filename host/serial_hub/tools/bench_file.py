@@ -2,10 +2,10 @@
 
 import keyword
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
+import msgspec
 from pydantic import Field, model_validator
 
 from serial_hub.bridge import pairing
@@ -108,8 +108,7 @@ class DeviceConfig(Open, Arguments):
         return self.model_dump(exclude=set(DeviceConfig.__annotations__), exclude_none=True)
 
 
-@dataclass(frozen=True)
-class BenchFile:
+class BenchFile(msgspec.Struct, frozen=True):
     path: Path
     devices: dict[str, DeviceConfig]
 

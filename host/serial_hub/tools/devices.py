@@ -7,7 +7,8 @@ program of the user's has named. No argument of an agent's chooses one, and no p
 import asyncio
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from serial_hub.bridge.endpoint import with_scheme
 from serial_hub.errors import HubError
@@ -18,8 +19,7 @@ from serial_hub.tools import naming
 from serial_hub.tools.bench_file import BenchFile, DeviceConfig, users_bench
 
 
-@dataclass(frozen=True)
-class BenchDevice:
+class BenchDevice(msgspec.Struct, frozen=True):
     bench: BenchFile
     name: str
     env: Mapping[str, str] | None = None

@@ -1,6 +1,5 @@
 """What a bare name means where a port is expected: a device, a profile, a source or a bridge."""
 
-import difflib
 import sys
 from pathlib import Path
 
@@ -42,6 +41,8 @@ def address_of(hub: Hub, client: Client, name: str) -> str:
 def refuse_typo(client: Client, name: str, address: str) -> None:
     """Else a mistyped name is reported as a missing file in the working folder. Blocks."""
     if sys.platform != "win32" and is_bare(name) and not is_endpoint(address):
+        import difflib  # Slow to import.
+
         known = [*Profiles(client.settings.profiles_dir).all()]
         known += users_bench(client.settings).devices
         known += [each.name for each in pairing.load_all()[0]]

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar, get_type_hints
 
 import msgspec
@@ -96,8 +95,7 @@ class Call(msgspec.Struct, frozen=True):
 A = TypeVar("A", bound=Arguments | Fields)
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(msgspec.Struct, frozen=True, dict=True):
     name: str
     description: str
     declared: type[Arguments | Fields]

@@ -42,7 +42,8 @@ def read(
             remote = _RemoteReading(hub)
             yield remote.batches(follow=request.follow), remote
             return
-        open_sources = {each["source"] for each in hub.call("get_status")["connections"]}
+        connections = hub.call("get_status")["connections"] if request.follow else []
+        open_sources = {each["source"] for each in connections}
     logs_dir, profiles_dir = Path(info["logs_dir"]), Path(info["profiles_dir"])
     reading = LogReading(logs_dir, sources, open_sources, diagnose)
     profiles_elf, backtraces = profile and _elf_of(profile, profiles_dir), None

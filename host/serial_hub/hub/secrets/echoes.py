@@ -9,7 +9,8 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+import msgspec
 
 from serial_hub.text.lines import ANSI_BYTES
 
@@ -37,12 +38,11 @@ _LINE_FEED, _ESC = 0x0A, 0x1B
 Span = tuple[int, int]
 
 
-@dataclass
-class Findings:
+class Findings(msgspec.Struct):
     """In stream offsets."""
 
-    echoes: list[Span] = field(default_factory=list)
-    begun: list[Span] = field(default_factory=list)
+    echoes: list[Span] = []
+    begun: list[Span] = []
     """What may be the start of an echo, depending on the bytes to come."""
 
 

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from serial_hub.hub.secrets.echoes import DISTINCT_BYTES, Findings, Secret, Span, views_of
 from serial_hub.logs.records import Event, Received, Record
 from serial_hub.pieces import Chunk, now_ms
@@ -32,8 +34,7 @@ class Window:
     """On the monotonic clock. None if that is unknown: then `seconds` count from the first byte."""
 
 
-@dataclass
-class _Echo:
+class _Echo(msgspec.Struct):
     start: int
     end: int
     sender: object
