@@ -28,7 +28,7 @@ class Backpressure:
 
     def begin_call(self, arguments: Mapping[str, Any]) -> int:
         """Returns the size to pass to `end_call`."""
-        size = _OVERHEAD_BYTES + len(repr(arguments))
+        size = _OVERHEAD_BYTES + sum(len(name) + len(str(each)) for name, each in arguments.items())
         self._call_bytes += size
         return size
 
