@@ -149,5 +149,6 @@ def test_ports_merge_into_one_timeline_with_their_lines_whole(home, new_device):
         seen = [json.loads(follower.stdout.readline()) for _ in range(10)]
         type_in_turn()
         seen += [json.loads(follower.stdout.readline()) for _ in range(10)]
+        follower.terminate()
     assert [entry["ts"] for entry in seen] == sorted(entry["ts"] for entry in seen)
     assert "".join(entry["line"] for entry in seen if entry["conn"] == b) == "pongpong"
