@@ -11,7 +11,7 @@ ADVICE = (
 )
 
 
-def test_what_it_lacks_fails_with_one_line_that_says_what_to_do(own_home, tmp_path):
+def test_what_it_lacks_fails_with_one_line_that_says_what_to_do(own_home, in_terminal, tmp_path):
     release = releases.unpack(releases.RELEASE_0_3_0, tmp_path)
     opening = ["call", "open", '{"endpoint": "sim://board"}']
     own_home.run("-m", "serial_hub", *opening, command=sys.executable, **release)
@@ -22,6 +22,9 @@ def test_what_it_lacks_fails_with_one_line_that_says_what_to_do(own_home, tmp_pa
         assert (failed.returncode, failed.stderr) == (1, f"serial-hub: {ADVICE}\n")
     failed = own_home.run("status", "--json", check=False)
     assert json.loads(failed.stdout) == {"error": ADVICE, "code": "unsupported"}
+    terminal = in_terminal("term", "sim://board")
+    terminal.shows(f"serial-hub: {ADVICE}")
+    assert terminal.wait() == 1
     assert "0.3.0" in own_home.run("send", "sim://board", "version\r", "-m", "> ").stdout
 
     own_home.run("stop")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from serial_hub.cli import async_hub, options
 from serial_hub.cli.console import Result
 from serial_hub.cli.terminal.display import MAX_KEY_BYTES, Display
-from serial_hub.errors import Disconnected, HubError, NotFound
+from serial_hub.errors import Disconnected, HubError, NotFound, Unsupported
 from serial_hub.files import identity
 from serial_hub.ipc import hosts, locator
 from serial_hub.ipc.calls import Progress
@@ -136,6 +136,8 @@ class Attachment:
         while True:
             try:
                 await self._follow_connection()
+            except Unsupported:  # A hub of another version, which opening again would not change.
+                raise
             except HubError:
                 self.attached.clear()
             await self._reopen()

@@ -18,7 +18,7 @@ from serial_hub.cli.terminal.keyboard import raw_keys
 from serial_hub.cli.terminal.line_editor import LineEditor
 from serial_hub.cli.terminal.outbox import Outbox
 from serial_hub.cli.terminal.queries import Queries
-from serial_hub.errors import HubError, Invalid
+from serial_hub.errors import HubError, Invalid, Unsupported
 from serial_hub.links.pacing import Pacing
 from serial_hub.text.filters import FILTER_PRESETS, LEVELS, Filter, Highlight
 from serial_hub.text.lines import CrAsNewLine
@@ -165,6 +165,8 @@ class _Session:
         connection, note = self._port.connection, self._display.note
         try:
             await self._port.show_history(self._preferences.history)
+        except Unsupported:
+            raise
         except HubError as error:
             note(f"no history: {error}")
         if self._preferences.finds_baud_rate:
