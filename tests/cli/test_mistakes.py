@@ -47,5 +47,10 @@ def test_a_files_keys_and_a_users_text_are_not_taken_for_options(message):
     assert str(with_option_names(Invalid(message), ROOT.find("send"), [])) == message
 
 
+def test_a_log_is_found_by_any_spelling_that_opens_its_port(home):
+    home.run("send", "sim://modem", "AT+GMR", "--newline", "cr")
+    assert "AT+GMR" in home.run("log", "sim://modem").stdout
+
+
 def test_version_is_answered_whatever_follows(home):
     assert home.run("--version", "send").stdout == f"serial-hub {__version__}\n"

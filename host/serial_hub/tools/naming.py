@@ -9,7 +9,7 @@ from serial_hub.hub.connection import Client
 from serial_hub.hub.hub import Hub
 from serial_hub.hub.profiles import Profiles
 from serial_hub.links.local import discovery
-from serial_hub.links.registry import is_bare, is_endpoint
+from serial_hub.links.registry import is_bare, is_endpoint, link_type
 from serial_hub.tools.bench_file import DeviceConfig, users_bench
 
 
@@ -77,7 +77,22 @@ def source_at(hub: Hub, address: str) -> str | None:
         device = discovery.real_path(address)
         candidates[:0] = [port.source for port in discovery.serial_ports() if port.path == device]
     candidates += [source for source in known if hub.logs.address(source) == address]
-    return next((source for source in candidates if source in known), None)
+    if found := next((source for source in candidates if source in known), None):
+        return found
+    if is_endpoint(address):
+        return next((each for each in known if _is_alike(hub.logs.address(each), address)), None)
+    return None
+
+
+def _is_alike(logged: str | None, endpoint: str) -> bool:
+    """Whether both spell one endpoint, as sim://gps and sim://nmea do."""
+    if not logged or logged.partition("://")[0] != endpoint.partition("://")[0].lower():
+        return False
+    try:
+        parse = link_type(endpoint).parse
+        return parse(logged) == parse(endpoint)
+    except HubError:
+        return False
 
 
 def profile_elf(hub: Hub, client: Client, name: str, source: str) -> str | None:
