@@ -61,8 +61,14 @@ async def _connect_by_name(endpoint: Endpoint, named: list[Pairing]) -> Session:
             return await _visit(endpoint, way, named)
         except Disconnected as error:
             causes.append(str(error))
-    advice = _ADVICE if all(way.is_direct for way in ways) else "check that it is on and online"
-    raise LinkLostError(f"cannot find bridge {endpoint.name}: {', '.join(causes)}; {advice}")
+    failure = f"cannot find bridge {endpoint.name}: {', '.join(causes)}"
+    if all(way.is_direct for way in ways):
+        failure += f"; {_ADVICE}"
+    elif "; " not in failure:  # Else the cause has its own advice, such as to log in.
+        failure += "; check that it is on and online"
+        if any(way.is_broker for way in ways):  # A broker drops what it forbids, and says nothing.
+            failure += ", and that the broker's access list has its login and this computer's"
+    raise LinkLostError(failure)
 
 
 def _way_to(endpoint: Endpoint, known: Pairing) -> Endpoint:
@@ -96,7 +102,8 @@ async def _visit(endpoint: Endpoint, place: Endpoint, named: list[Pairing]) -> S
     try:
         return await _dial(endpoint, place, named)
     except OSError as error:
-        raise Disconnected(f"{cause_of(error)} at {place}") from None
+        cause, semicolon, advice = cause_of(error).partition("; ")
+        raise Disconnected(f"{cause} at {place}{semicolon}{advice}") from None
     except _NotPairedError:
         raise Disconnected(f"another bridge answers at {place}") from None
 

@@ -99,7 +99,7 @@ def import_pairing(
     place = Endpoint.parse_server(address) if address else None
     stored = sharing.accept(offered, place, replace=replace)
     result = {"name": stored.name, "endpoint": str(stored.by_name)}
-    print_result(result, as_json, f"paired with {stored.name}; open {stored.by_name}")
+    print_result(result, as_json, f"paired with {stored.name}; open it by that name")
 
 
 def forget(name: BridgeName, as_json: JsonFlag = False) -> None:

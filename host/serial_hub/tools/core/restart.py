@@ -200,7 +200,7 @@ def run_command(command: list[str], folder: Path, env: Mapping[str, str] | None)
         )
     except OSError as error:
         raise kind_of(error)(
-            f"cannot run {program}: {error.strerror}; mend the bench file"
+            f"cannot run {program}: {error.strerror}; install it, or correct the device's action"
         ) from None
     # Without the arguments, which may hold the password of a power switch.
     except subprocess.TimeoutExpired:
