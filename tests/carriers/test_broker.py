@@ -96,6 +96,23 @@ def test_a_fleet_shares_one_connection_and_no_password_shows(
     eventually(lambda: "back" in agent.read(wait_ms=500, **connection)["text"])
 
 
+def test_a_running_hub_takes_up_a_new_login(own_home, broker, tls, agent, device, cleanup):
+    home = own_home
+    device.echo()
+    login = {"dial_user": "desk", "dial_password": PASSWORDS["desk"]}
+    dial = posix.Dial({"dial": broker.url, "dial_ca": ways.read_ca(tls.ca)} | login)
+    cleanup.enter_context(home.bridge("desk", device, listen=dial))
+
+    # The broker admits this user, and then drops its messages to another bridge.
+    wrong = {"SERIAL_HUB_BROKER_PASSWORD": PASSWORDS["attic"]}
+    home.run("bridge", "login", broker.url, "--user", "attic", **wrong)
+    with pytest.raises(ToolError, match="the broker's access list"):
+        agent.open(port="desk")
+    log_in(home, broker.url)
+    agent.open(port="desk")
+    assert agent.transact(data="hi", match="hi")["matched"]
+
+
 def test_the_access_list_confines_a_bridge_to_its_own_topics(broker, tls, cleanup):
     def join(user):
         client = paho.Client(paho.CallbackAPIVersion.VERSION2)

@@ -45,7 +45,7 @@ def test_a_hub_reaches_a_bridge_through_a_proxy(own_home, agent, device, proxy_t
         home.run(
             "bridge", "import", "--address", url, stdin=home.run("bridge", "export", "desk").stdout
         )
-        with pytest.raises(ToolError, match=r"certificate is not trusted.*--ca"):
+        with pytest.raises(ToolError, match=r"certificate is not trusted.* at wss:.*--ca FILE'$"):
             agent.open(port="desk")
         home.run("bridge", "login", url, "--ca", tls.ca)
         with pytest.raises(ToolError, match=r"HTTP 401.*--user"):

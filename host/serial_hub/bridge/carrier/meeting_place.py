@@ -36,6 +36,8 @@ class MeetingPlace(ABC):
             cls._running[key] = cls(place)
         meeting = cls._running[key]
         meeting._wanted_at = key[0].time()
+        if meeting._is_up and meeting._is_outdated():
+            meeting._lost.set()
         while not meeting._is_up or meeting._lost.is_set():
             meeting._waiting.append(outcome := key[0].create_future())
             if error := await outcome:
@@ -48,6 +50,10 @@ class MeetingPlace(ABC):
 
     @abstractmethod
     def _is_in_use(self) -> bool: ...
+
+    def _is_outdated(self) -> bool:
+        """Whether it must connect anew before it is used again."""
+        return False
 
     async def _keep(self) -> None:
         pauses = backoff.pauses(_FIRST_RETRY_S, _LAST_RETRY_S)

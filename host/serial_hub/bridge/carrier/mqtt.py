@@ -156,6 +156,7 @@ class _Broker(MeetingPlace):
     presences: dict[str, Presence]
     _muxes: dict[bytes, Mux]
     """By the topic on which each bridge answers."""
+    _login: logins.Login
     _hub: str
     """Names this connection in topics, so that no other hub is sent our bridges' replies."""
 
@@ -172,6 +173,9 @@ class _Broker(MeetingPlace):
 
     def _is_in_use(self) -> bool:
         return any(mux.streams for mux in self._muxes.values())
+
+    def _is_outdated(self) -> bool:
+        return logins.load(self.place) != self._login
 
     @contextlib.asynccontextmanager
     async def _connected(self) -> AsyncIterator[None]:
@@ -196,7 +200,7 @@ class _Broker(MeetingPlace):
 
     async def _log_in(self, running: contextlib.ExitStack) -> None:
         client, place = self.client, self.place
-        login = logins.load(place)
+        login = self._login = logins.load(place)
         tls = await asyncio.to_thread(login.tls_context) if place.scheme == "mqtts" else None
         _, client.wire = await self._loop.create_connection(
             lambda: _Wire(client, self._lost, self._on_message), place.host, place.port, ssl=tls
