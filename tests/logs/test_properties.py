@@ -1,5 +1,6 @@
 """The stream, the line splitter and the search, against simple models."""
 
+import collections
 import contextlib
 import itertools
 import tempfile
@@ -60,19 +61,22 @@ def test_received_entries_joined_are_the_exact_stream(pieces, pauses):
     )
 
 
-@given(chunks.filter(bool), texts)
-def test_reads_split_together_give_the_entries_that_they_give_apart(pieces, begun):
-    offsets = itertools.accumulate(map(len, pieces), initial=len(begun))
-    records = [
-        Received(at, data, ts)
-        for ts, (data, at) in enumerate(zip(pieces, offsets, strict=False), 1)
-    ]
+@given(chunks, st.lists(st.sampled_from([1, 1, 90, 199, 200, -150]), min_size=1))
+def test_reads_split_together_give_the_entries_that_they_give_apart(pieces, steps_ms):
+    offsets = itertools.accumulate(map(len, pieces), initial=0)
+    times = itertools.accumulate(itertools.cycle(steps_ms))
+    queue = collections.deque(map(Received, offsets, pieces, times))
     apart, together = LineSplitter("s", 1, "utf-8"), LineSplitter("s", 1, "utf-8")
-    for record in [Received(0, begun, 0), *records]:
+    for record in queue:
         apart.add(record)
-    together.add(Received(0, begun, 0))
-    together.add_run(records)
+    while queue:
+        together.add_run(together.take_run(queue, 10_000) or [queue.popleft()])
     assert (together.entries, together.unfinished) == (apart.entries, apart.unfinished)
+
+
+def test_a_log_that_is_behind_takes_seconds_of_lines_in_one_run():
+    queue = collections.deque(Received(n * 5, b"ne\nli", n * 20) for n in range(100))
+    assert len(LineSplitter("s", 1, "utf-8").take_run(queue, 10_000)) == 100
 
 
 @given(chunks, pauses, st.integers(0, 200), st.integers(0, 7000))

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import threading
 import time
 from collections import deque
@@ -10,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from serial_hub.errors import HubError
-from serial_hub.files import storage
 from serial_hub.logs.folder import LogFolder
 from serial_hub.logs.header import Reached, write_reached
 from serial_hub.logs.lines import UNFINISHED_LINE_MS, LineSplitter
@@ -165,15 +163,10 @@ class LogAppender:
                 self._take()
 
     def _take_run(self) -> list[Received]:
-        """Many small reads split much faster together."""
-        run: list[Received] = []
-        if self.queue and isinstance(first := self.queue[0], Received):
-            times, end = self.lines.times_that_may_join(first), first.offset + _RUN_BYTES
-            while self.queue and isinstance(read := self.queue[0], Received):
-                if read.redacted or read.ts_estimated or read.ts not in times or read.offset >= end:
-                    break
-                run.append(read)
-                self._take()
+        run = self.lines.take_run(self.queue, _RUN_BYTES)
+        for read in run:
+            self.taken_bytes += _RECORD_OVERHEAD_BYTES + len(read.data)
+        self.taken_records += len(run)
         return run
 
     def _take(self) -> None:
@@ -189,8 +182,8 @@ class LogAppender:
     def _sync_is_due(self) -> bool:
         is_busy = self._folder.header.next_offset - self._synced_offset >= _BUSY_BYTES
         interval_s = _BUSY_SYNC_EVERY_S if is_busy and self.on_synced else SYNC_EVERY_S
-        is_syncing = self._sync_job and not self._sync_job.done()
-        return not is_syncing and time.monotonic() - self._synced_at >= interval_s
+        is_time = time.monotonic() - self._synced_at >= interval_s
+        return is_time and (self._sync_job is None or self._sync_job.done())
 
     def _sync(self, *, wait: bool) -> None:
         earlier, self._sync_job = self._sync_job, None
@@ -199,19 +192,14 @@ class LogAppender:
         header = self._folder.header
         if header.next_seq != self._synced_seq:
             self._synced_at = time.monotonic()
-            job = self._folder.open_for_sync(), header.next_seq, header.next_offset
+            job = header.next_seq, header.next_offset
             if wait:
                 self._sync_up_to(*job)
             else:
                 self._sync_job = _syncing.submit(self._sync_up_to, *job)
 
-    def _sync_up_to(self, descriptors: list[int], seq: int, offset: int) -> None:
-        try:
-            for descriptor in descriptors:
-                storage.sync(descriptor)
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
+    def _sync_up_to(self, seq: int, offset: int) -> None:
+        self._folder.sync()
         self._synced_seq, self._synced_offset = seq, offset
         if self.on_synced:
             self.on_synced(offset)

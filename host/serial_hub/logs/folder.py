@@ -70,7 +70,7 @@ class LogFolder:
         self.path = storage.make_private_dir(path)
         self.displaced_ts: int | None = None
         """When its files were last found moved, deleted or replaced."""
-        self.on_written: Callable[[int], None] = lambda size: None
+        self.on_written: Callable[[int, bool], None] = lambda size, is_packed: None
         self.follower: Follower | None = None
         self.is_busy = False
         """Set while the hub's load is heavy and this log has a large part in it."""
@@ -78,7 +78,7 @@ class LogFolder:
         self._growing: GrowingArchive | None = None
         """It and `_file`, a partition, are never open together."""
         self._listed_at_ns = 0
-        self._listing_lock = threading.Lock()
+        self._listing_lock, self._closing_lock = threading.Lock(), threading.Lock()
         with wait_for_archive(path):
             lock = storage.try_lock(path / WRITER_LOCK)
         if lock is None:
@@ -129,7 +129,7 @@ class LogFolder:
     def files(self) -> dict[str, int]:
         """As `log_files`. Safe to call from any thread."""
         with self._listing_lock:
-            files = self._archives | {path.name: size for path, size in list(self._sizes.items())}
+            files = self._archives | self._sizes.copy()
         return dict(sorted(files.items(), key=lambda file: first_seq_of(file[0])))
 
     def refresh(self) -> None:
@@ -142,18 +142,12 @@ class LogFolder:
             self._listed_at_ns = changed_at_ns if is_settled else 0
 
     def sync(self) -> None:
-        for descriptor in self._descriptors():
-            storage.sync(descriptor)
-
-    def open_for_sync(self) -> list[int]:
-        """Descriptors of its own, to sync in turn, for the one file that may need it."""
-        with contextlib.ExitStack() as undo:
-            copies = []
-            for descriptor in self._descriptors():
-                copies.append(os.dup(descriptor))
-                undo.callback(os.close, copies[-1])
-            undo.pop_all()
-        return copies
+        """Safe to call from any thread. A file that was closed has been synced or cleared."""
+        with self._closing_lock:
+            if self._growing:
+                self._growing.sync()
+            elif self._file:
+                storage.sync(self._file.fileno())
 
     def save_header(self) -> None:
         self._keep_in_place()
@@ -225,7 +219,7 @@ class LogFolder:
         self.header.next_seq, self.header.next_offset = next_seq, next_offset
         if self.follower:
             self.follower.written(entries, next_seq)
-        self.on_written(size)
+        self.on_written(size, self._growing is not None)
 
     def _append_plain(self, entries: list[Entry]) -> None:
         encoded = _encoder.encode_lines(entries)
@@ -269,19 +263,19 @@ class LogFolder:
         files = log_files(self.path)
         with self._listing_lock:
             self._archives = {name: size for name, size in files.items() if is_archive(name)}
-            self._sizes = {self.path / name: files[name] for name in files if not is_archive(name)}
+            self._sizes = {name: size for name, size in files.items() if not is_archive(name)}
 
     def _take_partitions(self) -> None:
         self._list_files()
         newest = next(reversed(self._sizes), None)
         if newest and not self._is_archived_past(newest):
-            self._sizes[newest] = _drop_torn_line(newest)
+            self._sizes[newest] = _drop_torn_line(self.path / newest)
 
     def _keep_in_place(self) -> None:
         """If someone has moved, deleted or replaced the files, carry on where readers look."""
         if self._file:
             newest = next(reversed(self._sizes))
-            is_in_place = _size_if_same(newest, self._file) == self._sizes[newest]
+            is_in_place = _size_if_same(f"{self.path}/{newest}", self._file) == self._sizes[newest]
         elif archive := self._growing:
             is_in_place = _size_if_same(f"{self.path}/{archive.name}", archive.file) == archive.size
         else:
@@ -303,7 +297,7 @@ class LogFolder:
             (self.path / _UNFINISHED_NAME).touch(0o600)
             write_header(self.path, self.header)
             if self._sizes:  # A copy may lack entries, and readers look for that between files.
-                self._start_partition(self.path / partition_name(self.header.next_seq))
+                self._start_partition(partition_name(self.header.next_seq))
         except BaseException:
             self._lock.close()  # So that the next attempt starts over.
             raise
@@ -332,37 +326,30 @@ class LogFolder:
             self.sync()
             self._close_file()
             self._list_files()
-        path = next(reversed(self._sizes), None)
-        if path is None or self._sizes[path] >= self._roll_bytes or self._is_archived_past(path):
+        name = next(reversed(self._sizes), None)
+        if name is None or self._sizes[name] >= self._roll_bytes or self._is_archived_past(name):
             self.sync()
             self._close_file()
-            if self._sizes and not next(iter(self._sizes)).exists():  # It has been packed.
-                self._list_files()
-            path = self.path / partition_name(seq)
-        return self._file or self._start_partition(path)
+            if self._sizes and not (self.path / next(iter(self._sizes))).exists():
+                self._list_files()  # It has been packed.
+            name = partition_name(seq)
+        return self._file or self._start_partition(name)
 
-    def _is_archived_past(self, partition: Path) -> bool:
+    def _is_archived_past(self, partition: str) -> bool:
         """So it is after packing at once, or if an old partition has been put back."""
         newest = None if self._file else next(reversed(self._archives), None)
-        return newest is not None and first_seq_of(newest) > first_seq_of(partition.name)
+        return newest is not None and first_seq_of(newest) > first_seq_of(partition)
 
-    def _start_partition(self, path: Path) -> io.FileIO:
-        self._file = io.FileIO(path, "ab", opener=storage.private)
-        self._sizes[path] = os.fstat(self._file.fileno()).st_size
+    def _start_partition(self, name: str) -> io.FileIO:
+        self._file = io.FileIO(self.path / name, "ab", opener=storage.private)
+        self._sizes[name] = os.fstat(self._file.fileno()).st_size
         storage.sync_dir(self.path)
         return self._file
 
-    def _descriptors(self) -> list[int]:
-        if self._growing:
-            return self._growing.descriptors
-        return [self._file.fileno()] if self._file else []
-
     def _close_file(self) -> None:
-        if self._growing:
-            archive, self._growing = self._growing, None
-            archive.close()
-        if self._file:
-            file, self._file = self._file, None
+        with self._closing_lock:
+            file, self._growing, self._file = self._growing or self._file, None, None
+        if file:
             file.close()
 
     def _evict(self) -> None:
@@ -371,7 +358,7 @@ class LogFolder:
             if not self._retention.evicts(sum(self._sizes.values()), self._sizes[oldest]):
                 return
             try:
-                oldest.unlink(missing_ok=True)
+                (self.path / oldest).unlink(missing_ok=True)
             except PermissionError:
                 return  # Windows keeps a file that an editor has open; the next append retries.
             del self._sizes[oldest]

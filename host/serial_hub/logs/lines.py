@@ -2,15 +2,19 @@
 
 import codecs
 import io
+from collections import deque
 from typing import Literal
 
 import stringzilla
 from msgspec.structs import replace
 
-from serial_hub.logs.records import Charset, Entry, Event, Received, Sent, WholeLines
+from serial_hub.logs.records import Charset, Entry, Event, Received, Record, Sent, WholeLines
 
 UNFINISHED_LINE_MS = 200
 MAX_LINE_BYTES = 4096
+# A few lines are split faster one by one.
+_FEW_LINES_BYTES = 256
+_LINE_FEED = ord("\n")
 
 CUTS: dict[tuple[bool, bool], Literal["before", "after", "both"] | None] = {
     (False, False): None,
@@ -51,9 +55,24 @@ class LineSplitter:
                 self._decoder.reset()
         entry.by = record.by
 
+    def take_run(self, queue: deque[Record | Charset], max_bytes: int) -> list[Received]:
+        """The unmarked reads that lead `queue`, as far as no line in them is cut for its age."""
+        run: list[Received] = []
+        line_ts = self.unfinished.ts if self.unfinished else None
+        while queue and max_bytes > 0 and isinstance(read := queue[0], Received):
+            age_ms = 0 if line_ts is None else read.ts - line_ts
+            if read.redacted or read.ts_estimated or not 0 <= age_ms < UNFINISHED_LINE_MS:
+                break
+            if line_ts is None or _LINE_FEED in read.data:
+                line_ts = read.ts
+            run.append(read)
+            queue.popleft()
+            max_bytes -= len(read.data)
+        return run
+
     def add_run(self, records: list[Received]) -> None:
-        """As `add` for each. They adjoin, are unmarked, and have `times_that_may_join`."""
-        if lines := self.take_whole_lines(records):
+        """As `add` for each of a run. Many small reads split much faster together."""
+        if len(records) > 1 and (lines := self.take_whole_lines(records)):
             self.entries += lines.entries()
         else:
             for record in records:
@@ -72,7 +91,7 @@ class LineSplitter:
         if not end or len(data) - end >= MAX_LINE_BYTES:
             return None
         offset, rest, data = reads[0].offset, data[end:], data[:end]
-        sizes = list(map(len, io.BytesIO(data).readlines()))
+        sizes = list(map(len, io.BytesIO(data)))
         if end > MAX_LINE_BYTES and max(sizes) > MAX_LINE_BYTES:
             return None
         times = _times_of_lines(reads)
@@ -83,10 +102,6 @@ class LineSplitter:
             self.unfinished = Received(offset + end, rest, ts)
         seq, self.next_seq = self.next_seq, self.next_seq + len(sizes)
         return WholeLines(seq, offset, self._source, self._charset, data, sizes, times)
-
-    def times_that_may_join(self, first: Received) -> range:
-        """Those too soon after `first` for any line to be cut for its age."""
-        return range(first.ts, min(first.ts, (self.unfinished or first).ts) + UNFINISHED_LINE_MS)
 
     def cut(self) -> None:
         """Write the unfinished line now."""
@@ -104,7 +119,8 @@ class LineSplitter:
         if self.unfinished and record.ts - self.unfinished.ts >= UNFINISHED_LINE_MS:
             self.cut()
         is_marked = record.redacted or record.ts_estimated
-        if not is_marked and (lines := self.take_whole_lines([record])):
+        is_long = len(record.data) > _FEW_LINES_BYTES
+        if is_long and not is_marked and (lines := self.take_whole_lines([record])):
             self.entries += lines.entries()
             return
         data, start = record.data, 0
@@ -150,7 +166,7 @@ def _times_of_lines(reads: list[Received]) -> list[tuple[int, int]]:
     times, starts_line = [], True
     for read in reads:
         if read.data:
-            ends_line = read.data.endswith(b"\n")
+            ends_line = read.data[-1] == _LINE_FEED
             if count := starts_line + stringzilla.count(read.data, b"\n") - ends_line:
                 times.append((read.ts, count))
             starts_line = ends_line

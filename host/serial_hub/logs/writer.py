@@ -190,7 +190,6 @@ class LogWriter:
         if self._has_room() or isinstance(record, Bookmark):
             if self._dropped:
                 self._declare_dropped()
-            self._added_bytes += weight(record)
             self._enqueue(record)
         else:
             self._drop(record)
@@ -274,20 +273,20 @@ class LogWriter:
     def _declare_dropped(self) -> None:
         if gap := self._dropped:
             self._dropped = None
-            self._added_bytes += weight(gap)
             self._enqueue(gap)
 
     def _enqueue(self, record: Record) -> None:
+        self._added_bytes += weight(record)
         if self._held is None:
             self._hand_over(record)
         else:
             self._held.append(record)
 
     def _hand_over(self, record: Record | Charset) -> None:
-        if isinstance(record, Bookmark):
-            self._last_bookmark = record.fields
-        elif not isinstance(record, Charset):
+        if isinstance(record, (Received, Sent, Event)):
             self._last = record
+        elif isinstance(record, Bookmark):
+            self._last_bookmark = record.fields
         self.appender.queue.append(record)
         self._added_records += 1
         self._flusher.include(self)

@@ -52,7 +52,8 @@ class Archiver:
         self._is_flooded = is_flooded
         self._usages: dict[str, Usage] = {}
         self._room_bytes = self._ceiling_bytes = retention.total_bytes
-        self._written_bytes = 0
+        self._roll_bytes = retention.roll_bytes(0)
+        self._written_bytes = self._plain_bytes = 0
         self._survey_at = 0.0
         self._unfinished_bytes: int | None = None
         """What the logs took at the last survey, if its work ended with them still too large."""
@@ -66,11 +67,13 @@ class Archiver:
         if not self._thread.ident:
             self._thread.start()
 
-    def note_written(self, size: int) -> None:
+    def note_written(self, size: int, is_packed: bool = False) -> None:
+        """All bytes use up the room, but only plain ones can make a partition due."""
         self._written_bytes += size
-        roll_bytes = self._retention.roll_bytes(0)
-        if self._written_bytes >= min(roll_bytes, self._room_bytes // _SLACK // 2 or roll_bytes):
-            self._written_bytes = 0
+        self._plain_bytes += 0 if is_packed else size
+        half_slack = self._room_bytes // _SLACK // 2 or self._roll_bytes
+        if self._plain_bytes >= self._roll_bytes or self._written_bytes >= half_slack:
+            self._written_bytes = self._plain_bytes = 0
             self._wanted.set()
 
     def stop(self) -> None:

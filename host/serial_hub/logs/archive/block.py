@@ -33,13 +33,19 @@ MAGIC = b"\xf5SHA"
 _HEAD = struct.Struct("<4sHHqqqqqIIII")
 _CRC = struct.Struct("<I")
 HEAD_BYTES = _HEAD.size + _CRC.size
-# On log text, the default level of 3 takes longer and is no smaller.
-_ZSTD_LEVEL = 1
+# On log text, the default level of 3 takes longer and is no smaller. The same goes for the large
+# hash table and the short matches that zstd would choose for a small block.
+_ZSTD_OPTIONS: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.hash_log: 12,
+    zstd.CompressionParameter.min_match: 6,
+}
 _COMMON_CHARSETS = ("utf-8", "latin-1")
 
 _FIELDS = Entry.__struct_fields__
 _DEFAULTS = dict(zip(reversed(_FIELDS), reversed(Entry.__struct_defaults__), strict=False))
 _UNPRINTABLE = bytes({*range(0x20), *range(0x7F, 0x100)} - set(b"\t\n\r\x1b"))
+_ESC = 0x1B
 _INNER_RETURN = re.compile(rb"\r[^\r\n]")
 _INNER_ESCAPE = re.compile(rb"\x1b(?!\[[0-9;]*m\r*\n)(?:(?<=[^\n]\x1b)|(?!\[[0-9;]*m))")
 
@@ -176,11 +182,13 @@ def pack(
     columns["seq"] = _steps(columns["seq"], first_seq - 1)
     columns["ts"] = _steps(times, min_ts)
     columns["offset"] = list(map(operator.sub, _steps(offsets, offsets[0]), [0, *columns["bytes"]]))
+    for name, column in columns.items():
+        if not _is_constant(column):
+            table.columns[name] = column
+        elif name not in _DEFAULTS or column[0] != _DEFAULTS[name]:
+            table.columns[name] = column[:1]
     return _sealed(
-        text,
-        table,
-        columns,
-        (flags, first_seq, last_seq, offsets[0], min_ts, max_ts, damaged_lines),
+        text, table, (flags, first_seq, last_seq, offsets[0], min_ts, max_ts, damaged_lines)
     )
 
 
@@ -194,31 +202,22 @@ def pack_lines(lines: WholeLines) -> bytes:
     for ts, line_count in lines.times:
         steps[index], index, last_ts = ts - last_ts, index + line_count, ts
     columns: Columns = {"seq": [1], "ts": steps, "dir": ["rx"], "offset": [0], "bytes": lines.sizes}
-    table = _Table(len(lines.sizes), lines.charset, {}, {})
+    table = _Table(len(lines.sizes), lines.charset, columns, {})
     flags = Flag.LITERAL * _is_literal(lines.data)
-    return _sealed(
-        lines.data, table, columns, (flags, lines.seq, last_seq, lines.offset, min_ts, max_ts, 0)
-    )
+    return _sealed(lines.data, table, (flags, lines.seq, last_seq, lines.offset, min_ts, max_ts, 0))
 
 
-def _sealed(
-    text: bytes, table: _Table, columns: Columns, summary: tuple[int, int, int, int, int, int, int]
-) -> bytes:
+def _sealed(text: bytes, table: _Table, summary: tuple[int, int, int, int, int, int, int]) -> bytes:
     """`summary` is the head's fields up to `damaged_lines`."""
-    for name, column in columns.items():
-        if not _is_constant(column):
-            table.columns[name] = column
-        elif name not in _DEFAULTS or column[0] != _DEFAULTS[name]:
-            table.columns[name] = column[:1]
-    frames = [_compress(each) for each in (text, msgspec.msgpack.encode(table))]
-    body = b"".join(frames)
-    return Head(*summary, len(frames[0]), len(frames[1]), zlib.crc32(body)).to_bytes() + body
+    text_frame, table_frame = _compress(text), _compress(msgspec.msgpack.encode(table))
+    body = text_frame + table_frame
+    return Head(*summary, len(text_frame), len(table_frame), zlib.crc32(body)).to_bytes() + body
 
 
 def _compress(data: bytes) -> bytes:
     """Setting up a compressor takes as long as a small block does, so each thread keeps one."""
     if not hasattr(_thread, "compressor"):
-        _thread.compressor = zstd.ZstdCompressor(_ZSTD_LEVEL)
+        _thread.compressor = zstd.ZstdCompressor(options=_ZSTD_OPTIONS)
     frame: bytes = _thread.compressor.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
     return frame
 
@@ -270,7 +269,7 @@ def _is_literal(text: bytes) -> bool:
     has_bare_return = stringzilla.count(text, b"\r") != stringzilla.count(text, b"\r\n")
     if has_bare_return and _INNER_RETURN.search(text):
         return False
-    return not (b"\x1b" in text and _INNER_ESCAPE.search(text))
+    return not (_ESC in text and _INNER_ESCAPE.search(text))
 
 
 def _text_order(directions: list[str]) -> list[int] | None:

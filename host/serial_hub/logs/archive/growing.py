@@ -36,10 +36,10 @@ class GrowingArchive:
     def is_full(self) -> bool:
         return self.size >= self._max_bytes or self._blocks >= _MAX_BLOCKS
 
-    @property
-    def descriptors(self) -> list[int]:
-        """Syncing these in turn makes the blocks, and then their name, survive a power cut."""
-        return [self.file.fileno(), self._folder]
+    def sync(self) -> None:
+        """Make the blocks, and then their name, survive a power cut."""
+        storage.sync(self.file.fileno())
+        storage.sync(self._folder)
 
     def append(self, block: bytes, last_seq: int) -> None:
         """After an OSError, the file is as it was."""
