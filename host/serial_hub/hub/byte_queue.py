@@ -14,15 +14,18 @@ class ByteQueue:
 
     def __init__(self) -> None:
         self.start = self.end = 0
-        self._pages = deque[bytearray]()
+        self._pages = deque([bytearray(PAGE_BYTES)])
+        self._last_page = self._pages[-1]
+        """It has the place of the next byte."""
 
     def append(self, data: bytes) -> None:
-        while data:
-            if not (at := self.end % PAGE_BYTES):
-                self._pages.append(bytearray(PAGE_BYTES))
-            part, data = data[: PAGE_BYTES - at], data[PAGE_BYTES - at :]
-            self._pages[-1][at : at + len(part)] = part
-            self.end += len(part)
+        at = self.end % PAGE_BYTES
+        self.end += len(data)
+        while at + len(data) >= PAGE_BYTES:
+            self._last_page[at:], data, at = data[: PAGE_BYTES - at], data[PAGE_BYTES - at :], 0
+            self._last_page = bytearray(PAGE_BYTES)
+            self._pages.append(self._last_page)
+        self._last_page[at : at + len(data)] = data
 
     def drop_before(self, index: int) -> None:
         for _ in range(index // PAGE_BYTES - self.start // PAGE_BYTES):
@@ -33,7 +36,7 @@ class ByteQueue:
         """Those that it still has."""
         last_page_at = self.end - self.end % PAGE_BYTES
         if self.start <= start < end and last_page_at <= start < self.end:  # The usual case.
-            return bytes(self._pages[-1][start - last_page_at : min(end, self.end) - last_page_at])
+            return bytes(self._last_page[start - last_page_at : min(end, self.end) - last_page_at])
         start, end, parts = max(start, self.start), min(end, self.end), []
         while start < end:
             page = self._pages[start // PAGE_BYTES - self.start // PAGE_BYTES]

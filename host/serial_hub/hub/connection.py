@@ -117,7 +117,7 @@ class Connection(PortUser):
         self.turn = asyncio.Lock()
         """Keeps the calls on this connection in order."""
         self._opened_at_endpoint = client.endpoint
-        self._bytes_in_before = port.recording.bytes_in
+        self._bytes_in_before = port.recording.timeline.stored_bytes
         self._rx_dropped = 0
         self._kept_leases = 0
 
@@ -127,7 +127,7 @@ class Connection(PortUser):
 
     @property
     def bytes_in(self) -> int:
-        return self.port.recording.bytes_in - self._bytes_in_before
+        return self.port.recording.timeline.stored_bytes - self._bytes_in_before
 
     @property
     def unread(self) -> int:

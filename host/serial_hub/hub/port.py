@@ -91,7 +91,7 @@ class Port:
 
     @property
     def last_byte_ts(self) -> int | None:
-        return self.recording.last_byte_ts
+        return self.recording.timeline.last_ts
 
     @property
     def holder(self) -> str | None:
@@ -264,8 +264,6 @@ class Port:
             return None
 
     def _on_received(self) -> None:
-        if not self.followers:
-            return
         if self._wire.locked():  # The write's turn may not have its barrier yet.
             self._loop.call_soon(self._call_followers)
         else:

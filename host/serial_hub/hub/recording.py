@@ -102,8 +102,6 @@ class Recording(_LogRecorder):
         """Is called when there may be more bytes to read, or a gap."""
         self.followers: list[Callable[[], None]] = []
         self.next_interruption: asyncio.Future[None] = asyncio.Future()
-        self.bytes_in = 0
-        self.last_byte_ts: int | None = None
         self.log = log
         self._stopwatch = Stopwatch(lambda: self.end)
         self._early_writes: deque[tuple[Sent, object]] = deque()
@@ -156,11 +154,10 @@ class Recording(_LogRecorder):
         self.end += len(data)
         self.timeline.append(data, ts)
         self._stopwatch.bytes_arrived()
-        self.bytes_in += len(data)
-        self.last_byte_ts = ts
         if self._early_writes:
             self._log_writes(self.end)
-        self.after_receiving()
+        if self.followers:
+            self.after_receiving()
 
     def missing(self, size: int | None, reason: str, ts: int) -> None:
         self.redactor.flush()

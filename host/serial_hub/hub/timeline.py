@@ -84,6 +84,15 @@ class Timeline:
     def is_awaited(self) -> bool:
         return time.monotonic() - self._awaited_at < _AWAITED_FOR_S
 
+    @property
+    def stored_bytes(self) -> int:
+        """How many have been appended."""
+        return self._data.end
+
+    @property
+    def last_ts(self) -> int | None:
+        return self._times[-1] if self._times else None
+
     def at(self, offset: int) -> Position:
         """Before the marks at that offset, but not before an earlier opening's that end there."""
         return self._opened if offset == self._opened.offset else Position(offset)

@@ -79,6 +79,7 @@ class LocalLink(DirectLink):
         self._idle_at = 0.0
         """When the bytes written so far can have left, at their baud rate."""
         self._prompt_until = 0.0
+        self._poll_ticks = 0
         # One thread keeps driver calls in order, even those whose caller gave up.
         self._thread = ThreadPoolExecutor(1, "serial")
 
@@ -121,7 +122,7 @@ class LocalLink(DirectLink):
         except BaseException:
             self._thread.submit(device.apply, self.settings)  # Undo a late or partial change.
             raise
-        self.settings = settings
+        self.settings, self._poll_ticks = settings, _poll_ticks(device, settings)
 
     async def retry(self, found: Link | None) -> None:
         if isinstance(found, LocalLink) and not self._port.is_same_adapter(found._port):
@@ -228,6 +229,7 @@ class LocalLink(DirectLink):
         self._device, self._device_path = device, discovery.real_path(path)
         self._name_stamp = _name_stamp(path)
         self._line_errors = device.line_errors()
+        self._poll_ticks = _poll_ticks(device, settings)
         self._transport = Transport(device, self._on_data, self._on_lost)
         self._poll_line_errors(device)
 
@@ -243,29 +245,22 @@ class LocalLink(DirectLink):
         return closing.result
 
     def _on_data(self, data: bytes) -> None:
-        self._report_line_errors()
+        if self._line_errors is not None:
+            self._report_line_errors()
         self._sink.received(data, now_ms())
-        if len(data) >= _FLOOD_READ_BYTES and self._transport and self._sink.is_log_behind:
-            self._transport.rest(len(data) / _EASED_BYTES_PER_S)
+        if (transport := self._transport) is None:
+            return
         if len(data) >= _NEARLY_FULL_BYTES:
+            if len(data) >= _FLOOD_READ_BYTES and self._sink.is_log_behind:
+                transport.rest(len(data) / _EASED_BYTES_PER_S)
             self._read_promptly(_PROMPT_AFTER_FULL_S)
-        elif self._sink.may_read_late and time.monotonic() >= self._prompt_until:
-            self._read_later()
+        elif time.monotonic() >= self._prompt_until and self._sink.may_read_late:
+            transport.read_later(self._poll_ticks)
 
     def _read_promptly(self, for_s: float) -> None:
         self._prompt_until = max(self._prompt_until, time.monotonic() + for_s)
         if self._transport:
             self._transport.read_promptly()
-
-    def _read_later(self) -> None:
-        # The sizes of a poll are Linux's. A pty that holds less would be throttled unnoticed.
-        device = self._device if sys.platform == "linux" else None
-        transport = self._transport
-        # A board with USB of its own can outrun its baud rate, and drops what is not read in time.
-        if device and transport and (device.is_pty or device.driver not in (None, "cdc_acm")):
-            ticks = int(self.settings.seconds_on_line(_POLL_BYTES) / polling.TICK_S)
-            if ticks:
-                transport.read_later(min(ticks, polling.MAX_TICKS))
 
     def _poll_line_errors(self, device: SerialDevice) -> None:
         """A driver can count an error without waking its reader."""
@@ -363,6 +358,15 @@ def _start(device: SerialDevice, settings: LineSettings, levels: Levels) -> list
             )
             raise OSError(errno.EACCES, advice) from None
         raise
+
+
+def _poll_ticks(device: SerialDevice, settings: LineSettings) -> int:
+    """How long a port may go unread in a crowd. 0 if it is never polled."""
+    # A board with USB of its own can outrun its baud rate, and drops what is not read in time.
+    keeps_its_rate = device.is_pty or device.driver not in (None, "cdc_acm")
+    ticks = min(int(settings.seconds_on_line(_POLL_BYTES) / polling.TICK_S), polling.MAX_TICKS)
+    # The sizes of a poll are Linux's. A pty that holds less would be throttled unnoticed.
+    return ticks if keeps_its_rate and sys.platform == "linux" else 0
 
 
 def _in_use(holders: list[str]) -> str:

@@ -18,13 +18,9 @@ from serial_hub.links.local.interruptible import InterruptibleCall
 READ_BYTES = 64 * 1024
 
 
-class _Receiver(asyncio.Protocol):
-    def __init__(self, on_data: Callable[[bytes], None], on_room: Callable[[], None]) -> None:
-        self._on_data = on_data
+class _Protocol(asyncio.Protocol):
+    def __init__(self, on_room: Callable[[], None]) -> None:
         self._on_room = on_room
-
-    def data_received(self, data: bytes) -> None:
-        self._on_data(data)
 
     def resume_writing(self) -> None:
         self._on_room()
@@ -38,13 +34,13 @@ class SelectorTransport(SerialTransport):  # type: ignore[misc]
     ) -> None:
         self.sent = 0
         """How many bytes have left the UART."""
+        self._on_data = on_data
         self._on_lost = on_lost
         self._error: OSError | None = None
         self._poller = polling.poller()
         self._is_poll_due = self._is_in_poll = False
         self._emptied = asyncio.Event()
-        super().__init__(asyncio.get_running_loop(), _Receiver(on_data, self._emptied.set), device)
-        self._max_read_size = READ_BYTES
+        super().__init__(asyncio.get_running_loop(), _Protocol(self._emptied.set), device)
         self.set_write_buffer_limits(0)
 
     def catch_up(self) -> None:
@@ -54,7 +50,7 @@ class SelectorTransport(SerialTransport):  # type: ignore[misc]
         except OSError:  # The usual reading reports it.
             return
         if data:
-            self._protocol.data_received(data)
+            self._on_data(data)
 
     def rest(self, seconds: float) -> None:
         self.pause_reading()
@@ -62,7 +58,7 @@ class SelectorTransport(SerialTransport):  # type: ignore[misc]
 
     def read_later(self, ticks: int) -> None:
         """Read next by the clock. Unless that read asks for it again, reading is then as usual."""
-        if self._is_poll_due:
+        if self._is_poll_due or not ticks:
             return
         self._is_poll_due = True
         if self._is_in_poll:
@@ -125,6 +121,15 @@ class SelectorTransport(SerialTransport):  # type: ignore[misc]
     def raise_if_closed(self) -> None:
         if self.is_closing():
             raise self._error or OSError(0, "the port was closed")
+
+    def _read_ready(self) -> None:
+        try:
+            data = self._serial.read(READ_BYTES)
+        except OSError as error:
+            self._abort(error)
+            return
+        if data:
+            self._on_data(data)
 
     def _write_ready(self) -> None:
         data = b"".join(self._write_buffer)
@@ -194,7 +199,7 @@ class ThreadTransport(SelectorTransport):
 
     def _pass_on(self, data: bytes) -> None:
         if self._error or not self.is_closing():
-            self._protocol.data_received(data)
+            self._on_data(data)
 
 
 Transport = ThreadTransport if sys.platform == "win32" else SelectorTransport
