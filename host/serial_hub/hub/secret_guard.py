@@ -57,8 +57,7 @@ class SecretGuard:
         recording, prompts, data, writer = self._recording, self._prompts, write.data, write.writer
         if not recording.is_diverted:
             output = await recording.output_since(prompts.since, LOOK_BACK_BYTES)
-            start = recording.end - len(output)
-            pauses = (offset - start for offset in recording.timeline.pauses(start, PAUSE_MS))
+            pauses = recording.timeline.pauses(recording.end - len(output), PAUSE_MS)
             write.answer = prompts.secret_part(data, output, pauses)
         if write.is_marked and (hidden := data.rstrip(b"\r\n")):
             write.starred = b"*" * len(hidden) + data[len(hidden) :]

@@ -42,10 +42,7 @@ class Mark(msgspec.Struct, frozen=True):
     stored: int
     """How many bytes had been stored before it. Gaps take up offsets, but no room."""
     writer: object
-
-    @property
-    def size(self) -> int:
-        return len(self.record.data if isinstance(self.record, Sent) else self.record.text)
+    size: int
 
 
 class Pin(Protocol):
@@ -111,10 +108,11 @@ class Timeline:
             self.wake()
 
     def mark(self, record: Sent | Event, writer: object = None) -> None:
-        mark = Mark(record, self._last_mark.after(record), self._data.end, writer)
+        size = len(record.data if isinstance(record, Sent) else record.text)
+        mark = Mark(record, self._last_mark.after(record), self._data.end, writer, size)
         self._last_mark, self.end = mark.after, mark.after.offset
         self.marks.append(mark)
-        self._mark_bytes += mark.size
+        self._mark_bytes += size
         while len(self.marks) > MAX_MARKS or self._mark_bytes > MAX_MARK_BYTES:
             oldest = self.marks.popleft()
             self._forgotten, self._mark_bytes = oldest.after, self._mark_bytes - oldest.size
@@ -173,11 +171,11 @@ class Timeline:
             yield Received(start, data, self._times[index])
 
     def pauses(self, after: int, min_ms: int) -> Iterator[int]:
-        """The offsets past `after` whose byte ended a silence of `min_ms` or more, latest first."""
+        """How far past `after` a byte ended a silence of `min_ms` or more, latest first."""
         first = max(bisect.bisect_right(self._offsets, after), 1)
         for index in reversed(range(first, len(self._times))):
             if self._times[index] - self._times[index - 1] >= min_ms:
-                yield self._offsets[index]
+                yield self._offsets[index] - after
 
     def changed(self) -> asyncio.Future[None]:
         if self._waiters and self._waiters[-1].done():  # A silent port's waits time out unwoken.

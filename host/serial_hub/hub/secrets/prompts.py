@@ -84,7 +84,7 @@ class Prompts:
         return int(self._last_key == b"\r" and data.startswith((b"\n", b"\0")))
 
     def _is_asking(self, output: bytes, pauses: Iterable[int]) -> bool:
-        last_line = output.rpartition(b"\n")[2][-2 * _MAX_PROMPT_BYTES :]
+        last_line = output[-2 * _MAX_PROMPT_BYTES :].rpartition(b"\n")[2]
         if (last_shown := ANSI_BYTES.sub(b"", last_line)).strip():
             if self._ends_in_prompt(last_shown):
                 return True
