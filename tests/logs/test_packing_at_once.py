@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -151,6 +152,31 @@ def test_a_crash_at_any_step_keeps_all_that_was_confirmed(tmp_path, log, is_powe
         entries = list(LogView(crashed).walk())
         assert bytes.fromhex("".join(entry.hex for entry in entries)) == kept + b"after\n"
         assert [entry.seq for entry in entries] == sorted({entry.seq for entry in entries})
+
+
+def test_a_file_is_not_closed_under_a_slow_sync(log):
+    began, may_end, confirmed = threading.Event(), threading.Event(), []
+    log.appender.on_synced = confirmed.append
+
+    def fsync(descriptor):
+        if not began.is_set():
+            before = os.fstat(descriptor)
+            began.set()
+            may_end.wait()
+            assert os.path.samestat(before, os.fstat(descriptor))
+
+    with mock.patch.object(os, "fsync", fsync):
+        log.add(b"packed\n")
+        began.wait()
+        log.folder.is_busy = False
+        rolling = threading.Thread(target=log.add, args=[b"plain\n"])
+        rolling.start()
+        rolling.join(0.05)
+        confirmed_early = list(confirmed)
+        may_end.set()
+        rolling.join()
+        log.add(finish=True)
+    assert (log.appender.error, confirmed_early, confirmed) == (None, [], [7, 13])
 
 
 @pytest.mark.parametrize("before", [b"", b"one\n"])
