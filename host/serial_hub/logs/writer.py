@@ -69,7 +69,8 @@ class LogFlusher:
             load = LoadGauge[LogWriter]()
             while self._writers:
                 await asyncio.sleep(0 if self.is_behind else due - time.monotonic())
-                round_s = _CROWDED_WRITE_EVERY_S if len(self._busy) > CROWD_LOGS else WRITE_EVERY_S
+                is_crowded = len(self._writers) > CROWD_LOGS
+                round_s = _CROWDED_WRITE_EVERY_S if is_crowded else WRITE_EVERY_S
                 due = time.monotonic() + round_s
                 if time.monotonic() >= load.due_at:
                     ends = {writer: writer.end for writer in self._writers}
