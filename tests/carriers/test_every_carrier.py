@@ -69,4 +69,4 @@ def test_the_golden_conversations_pass(route, name, home, device, new_device):
     with route.bridge(home, name, device):
         options = ["--device", adapter.path, "--yes", "--timeout-ms", str(PATIENCE_S * 1000)]
         done = home.run("conformance", name, *options, check=False)
-    assert done.stdout.endswith("8 passed, 0 failed, 2 skipped\n"), done.stdout + done.stderr
+    assert done.stdout.endswith("9 passed, 0 failed, 2 skipped\n"), done.stdout + done.stderr

@@ -61,7 +61,7 @@ def test_a_bridge_that_has_been_in_use_passes_and_is_left_tidy(home, bridge, dev
         done = home.run("conformance", "mine/1", *options, check=False)
         not_passed = {name: how for name, how in outcomes(done).items() if how != "passed"}
         assert not_passed == {"overwrite": "skipped", "unplug": "skipped"}, done.stdout
-        assert (done.returncode, json.loads(done.stdout)["passed"]) == (0, 8)
+        assert (done.returncode, json.loads(done.stdout)["passed"]) == (0, 9)
     assert (uart_status(home)["ring_used"], device.speed()) == (0, termios.B115200)
     assert device.line_changes()[-1][1:] == (1, 1, 0)
 
@@ -75,7 +75,7 @@ def test_a_token_and_a_fingerprint_stand_in_for_a_pairing(home, bridge, identity
         return home.run("conformance", *arguments, check=False, SERIAL_HUB_BRIDGE_TOKEN=token)
 
     done = run(pinned, identity.token.hex())
-    assert (done.returncode, done.stdout.endswith("2 passed, 0 failed, 8 skipped\n")) == (0, True)
+    assert (done.returncode, done.stdout.endswith("2 passed, 0 failed, 9 skipped\n")) == (0, True)
     assert "skipped  read       it needs --device" in done.stdout
     assert "skipped  control    this UART has no DTR" in done.stdout
     assert "so the token was not sent" in run("0" * 64, identity.token.hex()).stderr

@@ -101,6 +101,9 @@ def test_requests(fuzz):
         request(Op.CONFIG, **effect, **SETTINGS)
         + request(Op.BREAK, **effect | {"n": 2}, duration_ms=5),
         request(Op.WRITE, **effect, data=b"a\r\nb", chain=False, char_delay_ms=1, line_delay_ms=2),
+        request(Op.WRITE, **effect, data=b"a")
+        + request(Op.WRITE, **effect | {"n": 2}, data=b"b", chain=True, after=b"line\nline\n")
+        + request(Op.WRITE, **effect | {"n": 3}, data=b"c", chain=True, after=b"line!"),
         request(Op.TRANSACT, **effect, data=b"AT", timeout_ms=5000, match=b"OK", max_bytes=999),
         request(Op.TRANSACT, start=390, timeout_ms=9, idle_ms=1),
         request(Op.LINES, **effect, steps=[{"dtr": True, "hold_ms": 9}, {"rts": False}]),

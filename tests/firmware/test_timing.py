@@ -103,6 +103,29 @@ def test_write_that_left_in_time_succeeds_though_the_loop_stalled_past_its_deadl
     assert write[-1] == {"written": 3}
 
 
+def test_piece_is_written_the_moment_its_after_has_come_and_else_expires(core):
+    core.effect(Op.WRITE, 1, data=b"a")
+    core.effect(Op.WRITE, 2, data=b"b", chain=True, after=b"OK")
+    unanswered = core.effect(Op.WRITE, 3, deadline=80, data=b"c", chain=True, after=b"OK")
+    for at, data in ((10, b"O"), (20, b"KO")):
+        core.run_until(at - 1)
+        core.arrives(at, data)
+        core.stall_until(at)
+    core.run_until(79)
+    assert (core.actions, unanswered, core.due) == ([(0, b"a"), (20, b"b")], [], 80 * MS)
+    core.run_until(80)
+    assert (unanswered[-1]["err"], unanswered[-1]["written"]) == (Err.EXPIRED, 0)
+
+
+def test_after_is_not_matched_against_bytes_that_overwrote_the_answer(program):
+    core = Core(program, ring_bytes=32)
+    core.effect(Op.WRITE, 1, data=b"a")
+    core.arrives(5, b"NO" + b"OK" * 16)
+    core.stall_until(5)
+    late = core.effect(Op.WRITE, 2, data=b"b", chain=True, after=b"OK")
+    assert (late[-1]["err"], core.actions) == (Err.UNEXPECTED, [(0, b"a")])
+
+
 def test_paced_byte_is_not_written_after_its_deadline(core):
     write = core.effect(Op.WRITE, 1, deadline=50, data=b"ab", char_delay_ms=10)
     core.run_until(5)

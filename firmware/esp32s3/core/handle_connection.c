@@ -98,6 +98,7 @@ static bool greet(sh_request_t *request)
     sh_pack_uint(reply, "uarts", bridge->uart_count);
     sh_pack_implemented_ops(reply, "ops", bridge);
     sh_pack_uint(reply, "queue", SH_EFFECT_QUEUE);
+    sh_pack_bool(reply, "after", true);
     if (claims) {
         sh_effects_enter_epoch(request->uart, epoch);
         pack_claim(reply, request->uart);

@@ -1,4 +1,6 @@
 /* CONFIG, WRITE, TRANSACT, LINES and BREAK: from fields to an order for the effects queue. */
+#include <string.h>
+
 #include "core/effects.h"
 #include "core/handlers.h"
 
@@ -51,6 +53,17 @@ void sh_handle_config(sh_request_t *request)
     submit(request, &order, NULL);
 }
 
+static void read_after(sh_fields_t *fields, sh_order_t *order)
+{
+    sh_bytes_t after = sh_field(fields, "after", SH_BINARY, 1, SH_MAX_AFTER_BYTES).bytes;
+    if (!order->write.chain) {
+        sh_field_reject(fields, "after");
+    } else if (after.size > 0) {
+        memcpy(order->write.after, after.data, after.size);
+        order->write.after_size = after.size;
+    }
+}
+
 static void submit_write(sh_request_t *request, const sh_watch_terms_t *terms)
 {
     sh_fields_t *fields = &request->fields;
@@ -59,6 +72,9 @@ static void submit_write(sh_request_t *request, const sh_watch_terms_t *terms)
     order.write.chain = sh_field_flag(fields, "chain");
     order.write.char_delay = read_duration_or_zero(fields, "char_delay_ms", 0);
     order.write.line_delay = read_duration_or_zero(fields, "line_delay_ms", 0);
+    if (sh_field_present(fields, "after")) {
+        read_after(fields, &order);
+    }
     submit(request, &order, terms);
 }
 

@@ -32,6 +32,7 @@ static void accept(sh_effects_t *effects, sh_job_t *job, const sh_order_t *order
     job->order = *order;
     job->started = false;
     job->progress = 0;
+    job->unheard = 0;
     if (sh_op_writes(order->op)) {
         memcpy(job->data, order->write.data.data, order->write.data.size);
         job->order.write.data.data = job->data;
@@ -61,13 +62,16 @@ sh_result_t sh_effects_submit(sh_effects_t *effects, const sh_order_t *order,
     return SH_FAILURE(BUSY, "the queue of effects is full");
 }
 
-uint64_t sh_effects_due(const sh_effects_t *effects)
+uint64_t sh_effects_due(const sh_effects_t *effects, uint64_t captured_to)
 {
     uint64_t due = SH_NEVER;
     bool running = false;
     bool waiting = false;
     for (size_t i = 0; i < SH_EFFECT_QUEUE; i++) {
         const sh_job_t *job = &effects->jobs[i];
+        if (job->outcome && job->unheard > 0 && job->outcome->write.heard_to < captured_to) {
+            return 0;
+        }
         if (job->outcome) {
             due = sh_min(due, job->started ? job->due : job->order.deadline);
             running = running || job->started;

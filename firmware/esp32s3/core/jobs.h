@@ -28,6 +28,8 @@ typedef struct {
             bool chain;
             uint64_t char_delay;
             uint64_t line_delay;
+            uint8_t after[SH_MAX_AFTER_BYTES]; /* What the device must send first. */
+            size_t after_size;
         } write;
         struct {
             sh_step_t steps[SH_MAX_STEPS];
@@ -51,6 +53,7 @@ typedef struct {
             bool opened_chain; /* It set the barrier, at `barrier_at`. */
             uint64_t barrier;
             uint64_t barrier_at;
+            uint64_t heard_to; /* The offset up to which the chain's `after`s have come. */
             size_t written;
             uint8_t last_byte; /* The next piece's first pause depends on it. */
         } write;
@@ -65,6 +68,7 @@ typedef struct {
     bool started;
     uint64_t due;    /* When to advance it again, at the latest. */
     size_t progress; /* Bytes handed to the port, or steps taken. */
+    size_t unheard;  /* Bytes of a write's `after` that have yet to come. */
     struct {
         enum { SH_BURST_PAUSING, SH_BURST_FILLING, SH_BURST_DRAINING } phase;
         size_t end;
@@ -96,7 +100,8 @@ sh_result_t sh_effects_submit(sh_effects_t *effects, const sh_order_t *order,
 /* NULL if it was never accepted, or is forgotten. */
 const sh_outcome_t *sh_effects_find(const sh_effects_t *effects, uint64_t n);
 
-uint64_t sh_effects_due(const sh_effects_t *effects);
+/* `captured_to` is the offset of the next byte that the UART will capture. */
+uint64_t sh_effects_due(const sh_effects_t *effects, uint64_t captured_to);
 
 /* When a running LINES or BREAK next moves a line, or SH_NEVER. */
 uint64_t sh_effects_next_edge(const sh_effects_t *effects);

@@ -45,6 +45,7 @@ typedef enum {
     SH_ERR_BAD_IMAGE = 15,
     SH_ERR_STORAGE = 16,
     SH_ERR_REPLUGGED = 17,
+    SH_ERR_UNEXPECTED = 18,
 } sh_err_t;
 
 enum {
@@ -52,6 +53,7 @@ enum {
     SH_MAX_DEPTH = 4,
     SH_MAX_DATA_BYTES = 4096,
     SH_MAX_MATCH_BYTES = 256,
+    SH_MAX_AFTER_BYTES = 64,
     SH_MAX_NAME_BYTES = 64,
     SH_TOKEN_BYTES = 32,
     SH_HUB_ID_BYTES = 16,

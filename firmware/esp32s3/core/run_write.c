@@ -2,6 +2,7 @@
  *
  * The data goes out in bursts, each a pause and then the bytes up to the next pause. A burst is
  * over when the line is idle again. Without pacing, the whole piece is one burst.
+ * A piece with `after` first waits for the device to send those bytes.
  */
 #include "core/runners.h"
 
@@ -31,6 +32,7 @@ static sh_result_t open_chain(sh_uart_t *uart, sh_job_t *job)
     }
     job->outcome->write.opened_chain = true;
     job->outcome->write.barrier = uart->capture.ring.end;
+    job->outcome->write.heard_to = uart->capture.ring.end;
     job->outcome->write.barrier_at = uart->port->now();
     plan_burst(job, 0);
     return SH_SUCCESS;
@@ -50,6 +52,8 @@ static sh_result_t start_write(sh_uart_t *uart, sh_job_t *job)
         return SH_FAILURE(CHAIN_BROKEN, "the device was unplugged during the write");
     }
     job->outcome->write.barrier = previous->write.barrier;
+    job->outcome->write.heard_to = previous->write.heard_to;
+    job->unheard = order->write.after_size;
     uint64_t pause = pause_between(order, previous->write.last_byte, job->data[0]);
     plan_burst(job, uart->port->now() + pause);
     return SH_SUCCESS;
@@ -66,6 +70,19 @@ static void stop_write(sh_uart_t *uart, sh_job_t *job)
     size_t discarded = sh_at_most(uart->port->discard(uart->device), job->progress);
     count_written(uart, job, job->progress - discarded);
     uart->effects.settled_at = uart->port->now() + uart->port->time_to_drain(uart->device);
+}
+
+/* Compares what the device has sent with the rest of `after`. False if it differs, or is gone. */
+static bool hear(const sh_ring_t *ring, sh_job_t *job)
+{
+    uint64_t *offset = &job->outcome->write.heard_to;
+    for (; job->unheard > 0 && *offset < ring->end; job->unheard--, (*offset)++) {
+        uint8_t expected = job->order.write.after[job->order.write.after_size - job->unheard];
+        if (*offset < ring->start || sh_ring_view(ring, *offset, ring->end).data[0] != expected) {
+            return false;
+        }
+    }
+    return true;
 }
 
 /* Returns whether the burst is over. If not, burst.until is when to try again. */
@@ -96,7 +113,11 @@ static bool advance_burst(sh_uart_t *uart, sh_job_t *job)
 static bool advance_write(sh_uart_t *uart, sh_job_t *job)
 {
     size_t size = job->order.write.data.size;
-    while (advance_burst(uart, job)) {
+    if (!hear(&uart->capture.ring, job)) {
+        job->outcome->result = SH_FAILURE(UNEXPECTED, "the device sent other bytes than 'after'");
+        return true;
+    }
+    while (job->unheard == 0 && advance_burst(uart, job)) {
         uint64_t now = uart->port->now();
         if (job->progress == size) {
             /* A watch counts from when the line fell idle, even if this call came late. */
@@ -113,7 +134,7 @@ static bool advance_write(sh_uart_t *uart, sh_job_t *job)
         job->outcome->result = SH_FAILURE(EXPIRED, "the deadline passed during the write");
         return true;
     }
-    job->due = sh_min(job->burst.until, job->order.deadline);
+    job->due = sh_min(job->unheard > 0 ? SH_NEVER : job->burst.until, job->order.deadline);
     return false;
 }
 

@@ -63,6 +63,6 @@ uint64_t sh_uart_due(const sh_uart_t *uart)
     if (uart->more_input) {
         return 0;
     }
-    return sh_min(sh_effects_due(&uart->effects),
+    return sh_min(sh_effects_due(&uart->effects, uart->capture.ring.end),
                   sh_waiters_due(&uart->claim.waiters, &uart->capture));
 }

@@ -65,6 +65,7 @@ class Err(IntEnum):
     BAD_IMAGE = 15
     STORAGE = 16
     REPLUGGED = 17
+    UNEXPECTED = 18
 
 
 class BadFrameError(Exception):

@@ -166,7 +166,7 @@ class Candidate:
             stats = ask_if_listed(Op.LOG_STATS, "ring_size", "overwritten", uart=uart)
             ask(peer, Op.CLOSE)
             peer.until_closed()
-        named = ("name", "boot", "uarts", "lines", "dtr", "rts", "defaults")
+        named = ("name", "boot", "uarts", "after", "lines", "dtr", "rts", "defaults")
         values = {f"${name}": hello[name] for name in named if name in hello}
         values |= {"$token": self._token, "$uart": uart, "$ring": stats.get("ring_size")}
         values["$journal"] = stats.get("journal_size")
@@ -189,6 +189,8 @@ def _obstacle(
         match step.actor, step.verb:
             case "needs", "lines" if not values.get("$lines"):
                 return "this UART has no DTR, RTS or BREAK"
+            case "needs", "after" if not values.get("$after"):
+                return "this bridge's WRITE has no after"
             case "needs", "ring" if values["$journal"] or values["$ring"] != int(step.argument):
                 return f"it needs a bridge with a ring of {step.argument} bytes and no journal"
             case "device", _ if not device:

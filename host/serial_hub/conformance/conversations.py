@@ -18,7 +18,7 @@ SETTINGS: Message = {
     "flow": "none",
 }
 
-_BINARY_FIELDS = {"token", "hub", "data", "match"}
+_BINARY_FIELDS = {"token", "hub", "data", "after", "match"}
 _CODES: dict[str, type[Op] | type[Err]] = {"op": Op, "err": Err}
 _COUNTER_OF = {
     **dict.fromkeys(("offset", "start", "end", "next", "confirmed"), "end"),

@@ -75,6 +75,11 @@ class Port:
         return self.link.round_trip_s
 
     @property
+    def awaits_answers(self) -> bool:
+        """Whether a write may have `after`."""
+        return self.link.awaits_answers
+
+    @property
     def outage(self) -> str | None:
         """Why the UART cannot be reached just now."""
         return self.recording.outage

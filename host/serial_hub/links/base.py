@@ -84,6 +84,10 @@ class Outgoing:
     data: bytes
     char_delay_ms: int = 0
     line_delay_ms: int = 0
+    after: Mapping[int, bytes] | None = None
+    """For a link that `awaits_answers`. The byte at each index, which is above 0, waits until the
+    device has sent that answer. If it sends anything else, the write ends there without an error.
+    """
     deadline: float = 0.0
     """On the event loop's clock. No byte may start after it, even if the link is cut."""
     on_start: Callable[[int, int], None] = field(default=lambda barrier, ts: None, repr=False)
@@ -190,6 +194,8 @@ class Link(ABC):
     """Such as 303a:1001, where it is known."""
     records_alone = False
     """True if the far end captures while no hub is there."""
+    awaits_answers = False
+    """True if the far end can hold parts of a write until the device has answered the last."""
     starts_afresh = False
     """True if each `open` gives a new device, which remembers no earlier input."""
     _sink: Sink

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import itertools
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self
@@ -233,6 +234,7 @@ class BridgeLink(Link):
         """Bring the UART to the port's settings and levels."""
         hello = self._session.hello
         self._memory = hello["boot"], hello["epochs"]
+        self.awaits_answers = hello.get("after") is True
         effects = [self._settings_effect()]
         if self.levels and hello["lines"] and self.levels != Levels(hello["dtr"], hello["rts"]):
             steps = [LineStep(self.levels.dtr, self.levels.rts)]
@@ -364,6 +366,8 @@ class BridgeLink(Link):
         finally:
             outgoing.written = _count_written(pieces)
         for piece in pieces:
+            if piece.outcome.done() and (piece.outcome.result() or {}).get("err") == Err.UNEXPECTED:
+                break
             self._reply(piece)
         return pieces[-1], barrier
 
@@ -443,10 +447,13 @@ def _lines_request(steps: Sequence[LineStep]) -> Message:
 
 def _write_requests(outgoing: Outgoing) -> list[Message]:
     pacing = {"char_delay_ms": outgoing.char_delay_ms, "line_delay_ms": outgoing.line_delay_ms}
-    return [
-        {"op": Op.WRITE, "data": outgoing.data[at : at + MAX_DATA_BYTES], "chain": at > 0, **pacing}
-        for at in range(0, len(outgoing.data), MAX_DATA_BYTES)
-    ]
+    after, requests = outgoing.after or {}, []
+    for start, end in itertools.pairwise([0, *sorted(after), len(outgoing.data)]):
+        for at in range(start, end, MAX_DATA_BYTES):
+            data = outgoing.data[at : min(at + MAX_DATA_BYTES, end)]
+            request = {"op": Op.WRITE, "data": data, "chain": at > 0, **pacing}
+            requests.append(request | {"after": after[at]} if at in after else request)
+    return requests
 
 
 def _watch_fields(limits: Limits) -> Message:
