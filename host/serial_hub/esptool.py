@@ -40,15 +40,18 @@ class EsptoolError(HubError):
         self.cause = cause
 
 
-def timeouts_for(round_trip_s: float) -> dict[str, float]:
-    """What esptool's config file needs across a network, in seconds. Its defaults suit a cable."""
-    if not round_trip_s:
+def timeouts_for(round_trip_s: float, lag_s: float = 0) -> dict[str, float]:
+    """What esptool's config file needs across a network, in seconds. Its defaults suit a cable.
+
+    `lag_s` is how long earlier requests may still keep the chip busy.
+    """
+    if not (round_trip_s or lag_s):
         return {}
     return {
         # No longer than needed: a chip that is not in its bootloader costs 35 of these.
         "sync_timeout": round(0.3 + 2 * round_trip_s, 1),
         "mem_end_rom_timeout": round(3 + 4 * round_trip_s, 1),
-        "timeout": round(3 + 4 * round_trip_s, 1),
+        "timeout": round(3 + 4 * round_trip_s + lag_s, 1),
     }
 
 
@@ -94,14 +97,28 @@ class Esptool:
             return Path(folder, "read.bin").read_bytes()
 
     async def write(
-        self, images: Sequence[tuple[int, bytes]], on_progress: Progress = lambda done, total: None
+        self,
+        images: Sequence[tuple[int, bytes]],
+        on_progress: Progress = lambda done, total: None,
+        hung_up: asyncio.Future[None] | None = None,
     ) -> Written:
-        """Write and verify each offset's bytes, in the order given, and restart the chip."""
+        """Write and verify each offset's bytes, in the order given, and restart the chip.
+
+        `hung_up` says that esptool has closed its socket, after which pyserial sleeps for 0.3 s.
+        If every image is verified by then, that is not waited for.
+        """
         done = dict.fromkeys((offset for offset, _ in images), 0)
         total = sum(len(content) for _, content in images)
-        unfinished = list(images)
+        unfinished, unverified = list(images), len(images)
+        finished: asyncio.Future[None] = asyncio.Future()
+
+        def on_hang_up(_: object) -> None:
+            if unverified <= 0:
+                finished.set_result(None)
 
         def on_line(line: str) -> None:
+            nonlocal unverified
+            unverified -= "Hash of data verified" in line
             reached = re.match(r"Writing at (0x[0-9a-f]+)", line)
             if unfinished and (reached or line.startswith("Wrote ")):
                 offset, content = unfinished[0] if reached else unfinished.pop(0)
@@ -109,13 +126,17 @@ class Esptool:
                 done[offset] = max(done[offset], min(written, len(content)))
                 on_progress(sum(done.values()), total)
 
+        if hung_up:
+            hung_up.add_done_callback(on_hang_up)
         with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as files:
             command, inherited = ["write-flash"], []
             for number, (offset, content) in enumerate(images):
                 inherited += _store(Path(folder, f"image{number}.bin"), content, files)
                 command += [hex(offset), f"image{number}.bin"]
-            output = await self._run(folder, command, on_line, restart=True, inherited=inherited)
-        return Written(_chip(output), output.count("Hash of data verified") >= len(images))
+            output = await self._run(
+                folder, command, on_line, restart=True, inherited=inherited, finished=finished
+            )
+        return Written(_chip(output), unverified <= 0)
 
     async def restart(self) -> None:
         """Let the chip run its program again."""
@@ -130,7 +151,9 @@ class Esptool:
         *,
         restart: bool = False,
         inherited: Sequence[int] = (),
+        finished: asyncio.Future[None] | None = None,
     ) -> str:
+        """Once `finished` is done, esptool is ended, and fails only if it has printed an error."""
         after = "watchdog-reset" if self.watchdog else "hard-reset" if self.resets else "no-reset"
         is_path = sys.platform != "win32" and "://" not in self.port
         config = Path(folder, "esptool.cfg")
@@ -151,6 +174,8 @@ class Esptool:
             stderr=asyncio.subprocess.STDOUT,
         )
         assert process.stdout
+        if finished:
+            finished.add_done_callback(lambda _: _kill(process))
         lines = []
         try:
             async for line in process.stdout:
@@ -158,14 +183,17 @@ class Esptool:
                 on_line(lines[-1])
             status = await process.wait()
         finally:
-            if process.returncode is None:
-                process.kill()
-                await process.wait()
+            _kill(process)
+            await process.wait()
         output = "\n".join(lines)
-        if status:
-            cause = _cause(output) or f"it ended with status {status}"
-            raise EsptoolError(self.subject or self.port, cause)
+        if status and ((cause := _cause(output)) or not (finished and finished.done())):
+            raise EsptoolError(self.subject or self.port, cause or f"it ended with status {status}")
         return output
+
+
+def _kill(process: asyncio.subprocess.Process) -> None:
+    if process.returncode is None:
+        process.kill()
 
 
 def _store(path: Path, content: bytes, files: contextlib.ExitStack) -> list[int]:

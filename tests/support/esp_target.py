@@ -2,7 +2,8 @@
 
 EN is low while RTS alone is asserted, and BOOT while DTR alone is. The chip samples BOOT a few
 milliseconds after EN is released, so line changes that arrive apart start the application instead.
-Like a UART, it understands nothing that is sent at the wrong baud rate.
+Like a UART, it understands nothing that is sent at the wrong baud rate. Like the flasher stub
+with its buffers full, it drops a request that begins before the last one is answered.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ MIN_RESET_MS = 10
 BOOT_LOG = b"ESP-ROM:esp32s3\r\nrst:0x1 (POWERON),boot:0x8 (SPI_FAST_FLASH_BOOT)\r\napp: ready\r\n"
 DOWNLOAD_BANNER = b"rst:0x1 (POWERON),boot:0x0 (DOWNLOAD(USB/UART0))\r\nwaiting for download\r\n"
 
-_CHANGE_BAUD_RATE = 0x0F
+_SYNC, _CHANGE_BAUD_RATE = 0x08, 0x0F
 
 
 class EspTarget:
@@ -31,8 +32,11 @@ class EspTarget:
         self.boots = []
         self.baud_rates = set()
         self.boot_is_wired = True
+        self.on_request = lambda request: request
+        """Gets each request, still escaped, and returns what the chip hears of it."""
         self._baud_rate = 115200
         self._bootloader = None
+        self._owes_answer = self._is_early = False
         self._request = b""
         self._lock = threading.RLock()
         self._closed = threading.Event()
@@ -61,6 +65,7 @@ class EspTarget:
             with contextlib.suppress(OSError):
                 self._bootloader.shutdown(socket.SHUT_RDWR)
         self._bootloader, self._baud_rate, self._request = None, 115200, b""
+        self._owes_answer = self._is_early = False
 
     def _watch_lines(self):
         while not self._closed.wait(0.005):
@@ -84,17 +89,26 @@ class EspTarget:
             ):
                 return
             self.baud_rates.add(self._baud_rate)
-            *complete, self._request = (self._request + data).split(b"\xc0")
-            for escaped in filter(None, complete):
-                request = escaped.replace(b"\xdb\xdc", b"\xc0").replace(b"\xdb\xdd", b"\xdb")
-                if request[:2] == bytes([0, _CHANGE_BAUD_RATE]):
-                    (self._baud_rate,) = struct.unpack_from("<I", request, 8)
-                with contextlib.suppress(OSError):
-                    self._bootloader.sendall(b"\xc0" + escaped + b"\xc0")
+            for index, part in enumerate(data.split(b"\xc0")):
+                if index:
+                    if self._request and not self._is_early:
+                        self._run(self.on_request(self._request))
+                    self._request, self._is_early = b"", False
+                self._request += part
+                self._is_early |= bool(part) and self._owes_answer
+
+    def _run(self, escaped):
+        request = escaped.replace(b"\xdb\xdc", b"\xc0").replace(b"\xdb\xdd", b"\xdb")
+        if request[:2] == bytes([0, _CHANGE_BAUD_RATE]):
+            (self._baud_rate,) = struct.unpack_from("<I", request, 8)
+        self._owes_answer = len(request) >= 8 and request[0] == 0 and request[1] != _SYNC
+        with contextlib.suppress(OSError):
+            self._bootloader.sendall(b"\xc0" + escaped + b"\xc0")
 
     def _pass_answers(self, bootloader):
         with bootloader, contextlib.suppress(OSError):
             while data := bootloader.recv(65536):
+                self._owes_answer = False
                 self.device.send(data)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import random
 import termios
@@ -107,6 +108,98 @@ def test_a_network_that_stalls_is_blamed_and_the_cable_is_not(
     with pytest.raises(ToolError, match=r"network|link is down") as failure:
         flashing.result()
     assert "cable" not in str(failure.value)
+
+
+def number_of(request):
+    """Of a block of the image, else None."""
+    content = request.replace(b"\xdb\xdc", b"\xc0").replace(b"\xdb\xdd", b"\xdb")
+    return content[12] if content[1] in (0x03, 0x11) else None
+
+
+def damaged(request):
+    return b"B".join(request.rsplit(b"A", 1))
+
+
+def test_a_chip_that_answers_otherwise_than_before_still_gets_each_request_in_turn(
+    home, agent, target, network
+):
+    """One block is refused, the link drops at another, and a third inflates to 300 kB."""
+    noise = random.Random(4).randbytes(200_000)
+    image = noise[:150_000] + b"\xff" * 300_000 + noise[150_000:]
+    (home.project / "mixed.bin").write_bytes(image)
+    blocks, answers, send = [], itertools.count(), target.device.send
+
+    def damage_one_block(request):
+        if (number := number_of(request)) is not None:
+            blocks.append(number)
+        if number == 6:
+            network.cut()
+            network.mend()
+        return damaged(request) if number == 2 and blocks.count(2) == 1 else request
+
+    def vary_the_value(answer):
+        """A ROM leaves an old value in answers that have none."""
+        varies = answer[2] in (0x07, 0x09) and next(answers) % 4 == 3
+        send(answer[:5] + b"\x01" + answer[6:] if varies else answer)
+
+    target.on_request, target.device.send = damage_one_block, vary_the_value
+    agent.open(endpoint=network.endpoint)
+    assert agent.flash(images=[{"offset": "0x10000", "path": "mixed.bin"}])["verified"]
+    assert target.flash.read(0x10000, len(image)) == image
+    assert blocks == [0, 1, 2, *range(2, 13)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message", "heard"),
+    [
+        ("refuses", r"answered FLASH_DATA with error 0xc1 \(bad checksum\)", [0, 1, 1, 1]),
+        ("crashes", r"answered FLASH_DATA with 'Guru Meditation", [0, 1]),
+        ("forgets", r"MD5 of file does not match", [0, 1, 2]),
+    ],
+    ids=["refuses", "crashes", "forgets"],
+)
+def test_a_block_that_fails_after_esptool_had_its_answer_fails_the_flash(
+    agent, target, network, images, fault, message, heard
+):
+    blocks = []
+
+    def fail(request):
+        if (number := number_of(request)) is not None:
+            blocks.append(number)
+        if (number, fault) == (1, "crashes"):
+            target.device.send(b"Guru Meditation Error\r\n")
+            return b""
+        if (number, fault) == (2, "forgets"):
+            target.flash.erase_region(0x10000, 4096)
+        return damaged(request) if (number, fault) == (1, "refuses") else request
+
+    target.on_request = fail
+    agent.open(endpoint=network.endpoint)
+    with pytest.raises(ToolError, match=message):
+        agent.flash(images=images)
+    assert blocks == heard
+
+
+def test_a_flash_that_is_cancelled_leaves_no_block_waiting_in_the_bridge(
+    agent, target, network, images
+):
+    stalled = threading.Event()
+
+    def stall_in_a_batch(request):
+        if number_of(request) == 1:
+            stalled.set()
+        return b"" if stalled.is_set() else request
+
+    target.on_request = stall_in_a_batch
+    agent.open(endpoint=network.endpoint)
+    flashing = agent.start("flash", images=images)
+    eventually(stalled.is_set)
+    before = len(target.device.received)
+    flashing.cancel()
+    agent.write(data="mine again")
+    target.device.expect(b"mine again")
+    assert target.device.received[before:] == b"mine again"
+    eventually(lambda: target.boots[-1] == "application")
 
 
 def test_a_build_folder_is_flashed_with_no_reset(home, agent, target, source, tmp_path):

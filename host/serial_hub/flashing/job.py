@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from serial_hub.errors import Disconnected, HubError
 from serial_hub.esptool import Esptool, EsptoolError, Progress, Written, timeouts_for
 from serial_hub.flashing.images import Image
+from serial_hub.flashing.sender import LONGEST_LAG_S
 from serial_hub.flashing.tunnel import Tunnel
 from serial_hub.hub.connection import Connection
 from serial_hub.links.base import LineSettings, LineStep
@@ -66,7 +67,9 @@ class FlashJob:
         async with tunnel.listening():
             try:
                 await port.reconfigure(vars(_ROM_SETTINGS), self._connection)
-                timeouts = timeouts_for(port.round_trip_s)
+                timeouts = timeouts_for(
+                    port.round_trip_s, LONGEST_LAG_S if port.awaits_answers else 0
+                )
                 esptool = Esptool(
                     tunnel.url,
                     self._chip,
@@ -78,8 +81,7 @@ class FlashJob:
                 )
                 async with asyncio.TaskGroup() as both:
                     carrying = both.create_task(tunnel.carry())
-                    written = await esptool.write(images, on_progress)
-                    carrying.cancel()
+                    written = await esptool.write(images, on_progress, hung_up=carrying)
             except ExceptionGroup as failures:
                 failure = failures.exceptions[0]
                 if isinstance(failure, EsptoolError):

@@ -7,20 +7,16 @@ when the chip does not answer.
 
 import asyncio
 import contextlib
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from serial_hub import accounts
-from serial_hub.errors import Disconnected, HubError
-from serial_hub.esptool import SYNC_REQUEST
+from serial_hub.errors import HubError
+from serial_hub.flashing.bootloader import END, Command, Request
+from serial_hub.flashing.sender import Sender
 from serial_hub.hub.connection import Connection
-from serial_hub.links.base import Outgoing
 
-_END = b"\xc0"  # SLIP puts one before and one after each packet.
-_SYNC_REPLY = b"\xc0\x01\x08"
-_BAUD_REQUEST, _BAUD_REPLY = b"\xc0\x00\x0f", re.compile(rb"\xc0\x01\x0f[^\xc0]{7,}\xc0")
-_STATUS_INDEX = 9  # After the delimiter and the 8 bytes of the header.
+_SYNC_REPLY = END + bytes([1, Command.SYNC])
 # How long a chip gets to answer SYNC, besides the network's time. esptool tries for at least 5 s.
 _SYNC_PATIENCE_S = 1.0
 _MAX_PACKET_BYTES = 1024 * 1024
@@ -36,17 +32,16 @@ class Tunnel:
         self.url = ""
         self.is_synced = False
         """The chip has answered from its bootloader."""
-        self.longest_delay_s = 0.0
-        """The most that a packet has taken to be written, beyond its time on the line."""
         self._connection = connection
-        self._baud_rate = baud_rate
+        self._sender = Sender(connection, baud_rate, self._pass_on)
         self._enter_bootloader = enter_bootloader
         self._client: asyncio.Future[asyncio.StreamReader] = asyncio.Future()
         self._to_esptool: asyncio.StreamWriter | None = None
-        self._has_asked = False
         self._recent = b""
-        self._held: bytearray | None = None
-        self._arrived = asyncio.Event()
+
+    @property
+    def longest_delay_s(self) -> float:
+        return self._sender.longest_delay_s
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -66,7 +61,7 @@ class Tunnel:
         server = await asyncio.start_server(admit, "127.0.0.1", 0, limit=_MAX_PACKET_BYTES)
         self.url = f"socket://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         try:
-            with self._connection.diverted(self._from_chip):
+            with self._connection.diverted(self._sender.receive):
                 yield
         finally:
             server.close()
@@ -74,71 +69,42 @@ class Tunnel:
                 self._to_esptool.close()
 
     async def carry(self) -> None:
-        """Return when esptool hangs up."""
+        """Return when esptool has hung up, and the chip has done all that it asked for."""
         await self._enter_bootloader()  # While esptool is still starting.
         from_esptool = await self._client
-        port, reset_at = self._connection.port, None
-        job = self._connection.job()
-        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
-            while True:
-                # Whole packets, so that each costs a bridge one round trip.
-                packet = await from_esptool.readuntil(_END) + await from_esptool.readuntil(_END)
-                self._has_asked = True
-                was_synced = self.is_synced
-                if was_synced and job.is_interrupted:
-                    # esptool would repeat its last block, to whatever runs on the chip now.
-                    raise Disconnected(
-                        f"{port.address} was disconnected during the flash; check the cable "
-                        "and the power, and flash again"
-                    )
-                if packet.startswith(SYNC_REQUEST) and not self.is_synced:
+        reset_at = None
+        try:
+            while request := await _read_request(from_esptool):
+                if request.command == Command.SYNC and not self.is_synced:
                     if reset_at and time.monotonic() >= reset_at:
                         await self._enter_bootloader()
                         reset_at = None
-                    patience_s = _SYNC_PATIENCE_S + 2 * port.round_trip_s
+                    patience_s = _SYNC_PATIENCE_S + 2 * self._connection.port.round_trip_s
                     reset_at = reset_at or time.monotonic() + patience_s
-                if not was_synced:  # Until then, a reset may take the chip off the USB.
-                    job = self._connection.job()
-                if packet.startswith(_BAUD_REQUEST):
-                    await self._change_baud_rate(packet)
-                else:
-                    await self._write(packet)
+                await self._sender.submit(request)
+            await self._sender.flush()
+        finally:
+            await self._sender.abandon()
 
     async def test_link(self) -> None:
         """Time an empty packet. A stall that held up only an answer shows in no earlier write."""
         with contextlib.suppress(HubError):
-            await self._write(_END + _END)
+            await self._sender.write(END + END)
 
-    async def _write(self, packet: bytes) -> None:
-        due = time.monotonic() + self._connection.port.settings.seconds_on_line(len(packet))
-        try:
-            await self._connection.job().write(Outgoing(packet))
-        finally:
-            self.longest_delay_s = max(self.longest_delay_s, time.monotonic() - due)
-
-    async def _change_baud_rate(self, request: bytes) -> None:
-        """The chip answers at the old rate. esptool gets that once the port is at the new one."""
-        reply = self._held = bytearray()
-        await self._write(request)
-        while not (answered := _BAUD_REPLY.search(reply)):
-            self._arrived.clear()
-            await self._arrived.wait()
-        packet = answered[0].replace(b"\xdb\xdc", _END).replace(b"\xdb\xdd", b"\xdb")
-        if packet[_STATUS_INDEX] == 0:
-            await self._connection.port.reconfigure(
-                {"baud_rate": self._baud_rate}, self._connection
-            )
-        self._held = None
-        self._from_chip(bytes(reply))
-
-    def _from_chip(self, data: bytes) -> None:
-        if not self._has_asked:
-            return  # esptool would take the ROM's banner for a bad answer, and ask again.
-        if self._held is not None:
-            self._held += data
-            self._arrived.set()
-        elif self._to_esptool and not self._to_esptool.is_closing():
+    def _pass_on(self, data: bytes) -> None:
+        if self._to_esptool and not self._to_esptool.is_closing():
             if not self.is_synced:
                 self._recent = self._recent[-len(_SYNC_REPLY) :] + data
-                self.is_synced = _SYNC_REPLY in self._recent
+                if _SYNC_REPLY in self._recent:
+                    self.is_synced = True
+                    # Until now, a reset could take the chip off the USB.
+                    self._sender.keep_to_this_device()
             self._to_esptool.write(data)
+
+
+async def _read_request(from_esptool: asyncio.StreamReader) -> Request | None:
+    """None when esptool has hung up."""
+    try:
+        return Request(await from_esptool.readuntil(END) + await from_esptool.readuntil(END))
+    except (asyncio.IncompleteReadError, ConnectionError):
+        return None
