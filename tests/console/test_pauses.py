@@ -6,6 +6,8 @@ import pytest
 
 from serial_hub.console.terminal import PAUSE_MS
 from serial_hub.hub.reader import Reader
+from serial_hub.logs import appender
+from serial_hub.logs.writer import LogWriter
 from support.shells import SHELLS, on_terminal
 
 
@@ -64,3 +66,21 @@ def test_a_known_prompt_is_whole_only_with_its_last_escape(call, waits, device):
         assert call("run", command="nothing")["output"] == ""
         call("close")
     assert "match" in [reason for _, reason in waits]
+
+
+def test_looking_back_does_not_wait_for_the_prompt_to_be_logged(call, monkeypatch):
+    settled, settle = [], LogWriter.settle
+
+    async def noting(log, before):
+        await settle(log, before)
+        settled.append(log.appender.lines.unfinished)
+
+    monkeypatch.setattr(appender, "UNFINISHED_LINE_MS", 600_000)
+    for _ in range(2):
+        call("open", endpoint="sim://board")
+        call("run", command="led on")
+        with monkeypatch.context() as patch:
+            patch.setattr(LogWriter, "settle", noting)
+            assert call("run", command="led")["output"] == "led is on\n"
+        call("close")
+    assert settled[-1].data == b"board> "

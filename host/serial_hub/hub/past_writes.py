@@ -32,7 +32,8 @@ async def past_writes(port: Port, before: Position, barrier: int) -> list[PastWr
     if writes or not timeline.marks:
         return writes
     opened_ts = timeline.marks[0].record.ts
-    return await asyncio.to_thread(_logged_writes, await port.recording.log_view(), opened_ts)
+    view = await port.recording.log_view(timeline.marks[0].record.offset)
+    return await asyncio.to_thread(_logged_writes, view, opened_ts)
 
 
 def _logged_writes(view: LogView, before_ts: int) -> list[PastWrite]:

@@ -280,7 +280,7 @@ class Reader:
                     break
             return records
 
-        view = await self._recording.log_view()
+        view = await self._recording.log_view(end.offset)
         self._logged += await asyncio.to_thread(step, view)
         if self._logged:
             return

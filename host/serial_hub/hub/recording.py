@@ -80,7 +80,7 @@ class Recording(_LogRecorder):
     def __init__(
         self,
         log: LogWriter,
-        log_view: Callable[[], Awaitable[LogView]],
+        log_view: Callable[[int], Awaitable[LogView]],
         capacity: int,
         windows: Sequence[Window] = (),
         earlier: bytes = b"",
@@ -95,6 +95,7 @@ class Recording(_LogRecorder):
         self.timeline = Timeline(log.start_offset, capacity)
         self.redactor = Redactor(log.add, self._on_release, windows)
         self.log_view = log_view
+        """Gives a view that has all before an offset."""
         super().__init__(log.start_offset, self._record)
         self.outage: str | None = None
         self.before_receiving: Callable[[], None] = lambda: None

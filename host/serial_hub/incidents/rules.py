@@ -127,7 +127,8 @@ class Rules:
         if not isinstance(dumps := file.tables.get("dump", {}), dict):
             raise Invalid(f"{file.place('dump')}: write a name, as in [dump.mine]")
         for name, table in dumps.items():
-            self.dumps[name] = _checked(Dump, table, file.place("dump", name), is_ours)
+            place = str(file.path) if is_ours else file.place("dump", name)
+            self.dumps[name] = _checked(Dump, table, place, is_ours)
         added: list[BootRule | CrashRule] = []
         for name, kind in (("boot", BootRule), ("crash", CrashRule)):
             tables = file.tables.get(name, [])

@@ -160,9 +160,9 @@ class LogStore:
                     del self._draining[source]
         self.on_drained()
 
-    async def view(self, source: str) -> LogView:
-        """What has been logged so far, including the line that is still unfinished."""
-        return await asyncio.to_thread(await self.settled(source))
+    async def view(self, source: str, before: int | None = None) -> LogView:
+        """What has been logged so far. It waits for an unfinished line that starts `before`."""
+        return await asyncio.to_thread(await self.settled(source, lambda log: log.settle(before)))
 
     async def view_at_once(self, source: str) -> LogView:
         """As `view`, but it waits for neither an unfinished line nor a bridge's backlog."""

@@ -226,11 +226,13 @@ class LogWriter:
         if self.appender.has_unwritten or self._dropped:
             await self._drain(finish=False)
 
-    async def settle(self) -> None:
-        """Return once all that was added can be read, or the disk refuses it."""
+    async def settle(self, before: int | None = None) -> None:
+        """Return once all before that offset, or all, can be read, or the disk refuses it."""
         await self._released.wait()
         await self.flush()
         unfinished = self.appender.lines.unfinished
+        if unfinished and before is not None and unfinished.offset >= before:
+            return
         # Cutting the line now would let a query change the log.
         while unfinished and unfinished is self.appender.lines.unfinished and not self.error:
             await asyncio.sleep(WRITE_EVERY_S / 2)
