@@ -23,7 +23,7 @@ from serial_hub.errors import HubError, Invalid
 from serial_hub.ipc.calls import HubCalls
 
 if TYPE_CHECKING:
-    from serial_hub.sequences.junit import Suite
+    from serial_hub.reports.suite import Suite
 
 app = Group()
 macro = app.group("macro", "Plan and run macro packs.")
@@ -176,7 +176,7 @@ async def _on_dut(tool: str, port: str, profile: str, arguments: Result) -> Resu
 def _report(
     name: str, running: Coroutine[Any, Any, Result], junit: Path | None, as_json: bool
 ) -> None:
-    from serial_hub.sequences.junit import Case, Suite
+    from serial_hub.reports.suite import Case, Suite
 
     def save(suite: Suite) -> None:
         if junit:
@@ -195,7 +195,7 @@ def _report(
     except HubError as error:
         save(Suite(name, [Case("run", "ERROR", message=str(error))]))
         raise
-    suite = Suite.of_macro(result) if "success" in result else Suite.of_dut(result)
+    suite = Suite.of(result)
     save(suite)
     print_result(result, as_json, *_lines(suite))
     if not suite.passed:

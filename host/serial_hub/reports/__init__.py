@@ -1,1 +1,1 @@
-"""Self-contained HTML reports, which need no script and load nothing."""
+"""Reports: self-contained HTML, which needs no script and loads nothing, and JUnit XML."""

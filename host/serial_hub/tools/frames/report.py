@@ -15,10 +15,9 @@ from serial_hub.logs.omissions import damaged_lines, missing_entries
 from serial_hub.logs.records import Entry
 from serial_hub.logs.search import Query, search
 from serial_hub.operations.logs import Moment
-from serial_hub.reports import markup
+from serial_hub.reports import markup, verdicts
+from serial_hub.reports.suite import Suite
 from serial_hub.reports.timeline import Timeline
-from serial_hub.reports.verdicts import Run
-from serial_hub.sequences.junit import Suite
 from serial_hub.tools.core.incidents import summarise
 from serial_hub.tools.core.logs import in_thread, sources_named
 from serial_hub.tools.files import create, output_path
@@ -51,10 +50,12 @@ async def report(call: Call, arguments: ReportArguments) -> Result:
     source = await _source(call, arguments.connection_id, run)
     wanted, subject = arguments.path or "", source or "simulation"
     path = await asyncio.to_thread(output_path, call.client, wanted, subject, ".html")
-    sections = [await asyncio.to_thread(run.render)] if run else []
+    sections = [await asyncio.to_thread(verdicts.render, run)] if run else []
     result: Result = {"path": str(path), "entries": 0, "omitted": 0}
     if source:
-        timeline = await _timeline(call, source, _query(arguments, run))
+        query = _query(arguments, run)
+        timeline, filling = await begin_timeline(call, source, query)
+        await in_thread(query, lambda: deque(filling, maxlen=0))
         table, result["omitted"] = await asyncio.to_thread(timeline.render)
         sections.append(table)
         result["entries"] = timeline.count
@@ -64,10 +65,10 @@ async def report(call: Call, arguments: ReportArguments) -> Result:
     return result | {"bytes": await asyncio.to_thread(_write, path, title, body)}
 
 
-def _read_run(result: Result) -> Run:
+def _read_run(result: Result) -> Suite:
     try:
-        suite = Suite.of_macro(result) if "success" in result else Suite.of_dut(result)
-        run = msgspec.convert(suite, Run, from_attributes=True)
+        # A Struct checks its fields only when it is converted, and these come from the caller.
+        run = msgspec.convert(msgspec.to_builtins(Suite.of(result)), Suite)
         run.omitted = int(result.get("omitted", {}).get("steps", 0))
         ends = [
             each.get("startedAt", run.started_at) + each.get("elapsedMs", each.get("elapsed_ms"))
@@ -81,7 +82,7 @@ def _read_run(result: Result) -> Run:
     return run
 
 
-async def _source(call: Call, wanted: str | None, run: Run | None) -> str | None:
+async def _source(call: Call, wanted: str | None, run: Suite | None) -> str | None:
     """A simulated run has none."""
     try:
         wanted = wanted or (run.source if run else call.hub.connection(call.client, None).id)
@@ -93,18 +94,12 @@ async def _source(call: Call, wanted: str | None, run: Run | None) -> str | None
     return (await sources_named(call, wanted))[0] if wanted else None
 
 
-def _query(arguments: ReportArguments, run: Run | None) -> Query:
+def _query(arguments: ReportArguments, run: Suite | None) -> Query:
     bounds = arguments.model_dump(include={"seq_from", "seq_to", "time_from", "time_to"})
     if run and not any(bounds.values()):
         bounds["time_from"] = run.started_at - RUN_MARGIN_MS
         bounds["time_to"] = run.started_at + run.elapsed_ms + RUN_MARGIN_MS
     return Query(**bounds)
-
-
-async def _timeline(call: Call, source: str, query: Query) -> Timeline:
-    timeline, filling = await begin_timeline(call, source, query)
-    await in_thread(query, lambda: deque(filling, maxlen=0))
-    return timeline
 
 
 async def begin_timeline(call: Call, source: str, query: Query) -> tuple[Timeline, Iterator[Entry]]:

@@ -1,45 +1,51 @@
 """The result of a macro or a DUT run as test cases: for people to read, and as JUnit XML."""
 
 import re
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Literal, Self
 from xml.etree import ElementTree
 
-Json = dict[str, Any]
+import msgspec
+
+from serial_hub.operations.base import Json
+
 Ending = Literal["PASS", "FAIL", "TIMEOUT", "REPORT", "ERROR"]
+Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=10**13)]
 
 _NOT_XML = re.compile("[^\t\n\x20-\x7e\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(msgspec.Struct):
     name: str
     verdict: Ending
-    elapsed_ms: int = 0
+    elapsed_ms: Milliseconds = 0
     message: str = ""
-    evidence: list[str] = field(default_factory=list)
+    evidence: list[str] = msgspec.field(default_factory=list)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.verdict not in ("PASS", "REPORT")
 
 
-@dataclass(frozen=True)
-class Suite:
-    name: str
+class Suite(msgspec.Struct):
+    name: Annotated[str, msgspec.Meta(max_length=1024)]
     cases: list[Case]
     passed: bool = False
-    started_at: int | None = None
+    started_at: Milliseconds = 0
     source: str | None = None
     not_run: int = 0
+    elapsed_ms: int = 0
+    omitted: int = 0
+    """The steps that the run's own result had no room for."""
 
     @classmethod
-    def of_macro(cls, result: Json) -> Self:
-        cases = [_macro_case(step) for step in result["steps"]]
-        name = f"{result['pack_name']}.{result['target_name']}"
-        started_at, source = result["started_at"], result.get("source")
-        return cls(name, cases, result["success"], started_at, source, result["not_run"])
-
-    @classmethod
-    def of_dut(cls, result: Json) -> Self:
-        """Takes the result of a smoke run or of one command."""
+    def of(cls, result: Json) -> Self:
+        """Takes the result of a macro, of a smoke run or of one DUT command."""
+        if "success" in result:
+            name = f"{result['pack_name']}.{result['target_name']}"
+            cases = [_macro_case(step) for step in result["steps"]]
+            started_at, source = result["started_at"], result.get("source")
+            return cls(name, cases, result["success"], started_at, source, result["not_run"])
         cases = [_dut_case(run) for run in ([result] if "command" in result else result["steps"])]
         if not result["ok"] and result["verdict"] == "REPORT":
             cases.append(Case("smoke", "FAIL", message="no command has a judge, so none passed"))
@@ -58,14 +64,14 @@ class Suite:
             errors=verdicts.count("ERROR"),
             time=sum(case.elapsed_ms for case in self.cases) / 1000,
         )
-        if self.started_at is not None:
+        if self.started_at:
             suite.set("timestamp", f"{datetime.fromtimestamp(self.started_at / 1000, UTC):%FT%T}")
         if self.source:
             _add(_add(suite, "properties"), "property", name="source", value=self.source)
         for case in self.cases:
             seconds, text = case.elapsed_ms / 1000, "\n".join(case.evidence)
             element = _add(suite, "testcase", classname=self.name, name=case.name, time=seconds)
-            if case.verdict not in ("PASS", "REPORT"):
+            if case.has_failed:
                 tag = "error" if case.verdict == "ERROR" else "failure"
                 _add(element, tag, text, message=case.message, type=case.verdict)
             elif text:
@@ -78,7 +84,12 @@ def _macro_case(step: Json) -> Case:
     verdicts: Json = {"ok": "PASS", "failed": "FAIL", "timeout": "TIMEOUT", "error": "ERROR"}
     name = f"{step['index']} {step['source_macro']}: {step['kind']}"
     message = step.get("message", "")
-    return Case(name, verdicts[step["status"]], step["elapsed_ms"], message, _bytes_lines(step))
+    evidence = [
+        f"{part:<9}{data['text']!r}  {data['hex']}{'...' if 'omitted' in data else ''}".rstrip()
+        for part in ("sent", "expected", "received")
+        if (data := step.get(part))
+    ]
+    return Case(name, verdicts[step["status"]], step["elapsed_ms"], message, evidence)
 
 
 def _dut_case(run: Json) -> Case:
@@ -89,14 +100,6 @@ def _dut_case(run: Json) -> Case:
     verdict: Ending = "ERROR" if "error" in run else run["verdict"]
     message = "; ".join(run.get("failedChecks", []))
     return Case(run["command"], verdict, run["elapsedMs"], message, evidence)
-
-
-def _bytes_lines(step: Json) -> list[str]:
-    return [
-        f"{name:<9}{data['text']!r}  {data['hex']}{'...' if 'omitted' in data else ''}".rstrip()
-        for name in ("sent", "expected", "received")
-        if (data := step.get(name))
-    ]
 
 
 def _add(
