@@ -8,7 +8,7 @@ import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from serial_hub.errors import HubError, Invalid
 from serial_hub.framing.checksums import Checksum
@@ -18,6 +18,8 @@ MAX_FRAME_BYTES = 64 * 1024
 SILENCE_MS = 100
 BAD_CHECKSUM = "wrong checksum"
 OUTSIDE = "bytes outside any frame"
+
+Direction = Literal["rx", "tx"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Frame:
     data: bytes
     """Without delimiters, markers, length field and stuffing, but with the checksum."""
     checksum_ok: bool | None = None
+    direction: Direction = "rx"
     error: str | None = None
     stray: bool = False
     """Noise, or only part of a frame."""
@@ -98,8 +101,8 @@ class Framer(ABC):
         """The next bytes may be the tail of a frame whose start is gone."""
         self.echoed = False
         """The echo of the request that now awaits its reply has come, and was left out."""
-        self.is_outgoing = False
-        """It is fed what was sent, in which no frame answers the one before."""
+        self.direction: Direction = "rx"
+        """With tx it is fed what was sent, in which no frame answers the one before."""
         self._arrivals: list[Arrival] = []
 
     @property
@@ -162,7 +165,7 @@ class Framer(ABC):
     def _take(self, size: int, data: bytes | None = None, checksum_ok: bool | None = None) -> Frame:
         data = bytes(self.pending[:size]) if data is None else data
         ts = self._arrivals[self._arrival_index()].ts
-        frame = Frame(self.offset, self.offset + size, ts, data, checksum_ok)
+        frame = Frame(self.offset, self.offset + size, ts, data, checksum_ok, self.direction)
         if checksum_ok is False:
             frame.error = BAD_CHECKSUM
         self._skip(size)

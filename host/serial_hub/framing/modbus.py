@@ -173,7 +173,7 @@ class ModbusRtu(Framer):
             return frame
         frame = self._take(size, checksum_ok=self._holds(0, size))
         if frame.checksum_ok:
-            frame.details = fields_of(frame.data, b"" if self.is_outgoing else self._request)
+            frame.details = fields_of(frame.data, self._request if self.direction == "rx" else b"")
         frame.explains_next = frame.details.get("role") == "request"
         self._request = frame.data if frame.explains_next else b""
         return frame

@@ -19,14 +19,12 @@ SEALS = [*CHECKSUMS, "nmea"]
 # Many consoles drop what comes while they answer, and a bus must be quiet between two requests.
 _BETWEEN_LINES = Goal(timeout_ms=250, idle_ms=30)
 
-_IS_SEAL, _ = one_of(SEALS)
-
 
 class BarArguments(OnConnection):
     text: str
     encoding: Literal["text", "hex", "escaped"]
     newline: Newline = "none"
-    checksum: Annotated[str, _IS_SEAL] | None = None
+    checksum: Annotated[str, one_of(SEALS)] | None = None
     secret: bool = False
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, Field
 
 from serial_hub.errors import Invalid, nearest
 from serial_hub.files.documents import AnyCase, FromJson
@@ -12,7 +12,7 @@ from serial_hub.framing.base import MAX_FRAME_BYTES, Framer, Options
 from serial_hub.framing.catalog import FRAMERS
 from serial_hub.framing.checksums import CHECKSUMS
 from serial_hub.hub.connection import Connection
-from serial_hub.operations.base import MAX_RESULT_BYTES, MAX_WAIT_MS, Milliseconds
+from serial_hub.operations.base import MAX_RESULT_BYTES, MAX_WAIT_MS, Milliseconds, Rule
 from serial_hub.operations.logs import Moment
 from serial_hub.operations.payload import CHARSETS, NEWLINES, Data, Encoding, Newline, to_bytes
 from serial_hub.text.payload import MAX_PAYLOAD_BYTES
@@ -23,8 +23,8 @@ MAX_COUNT = 10_000
 _OPTIONS = {name for kind in FRAMERS.values() for name in (*kind.needs, *kind.takes)}
 
 
-def one_of(names: Iterable[str], **aliases: str) -> tuple[Any, Any]:
-    """Annotations for a choice in which case, `-` and `_` do not matter."""
+def one_of(names: Iterable[str], **aliases: str) -> Rule:
+    """In `Annotated`: a choice in which case, `-` and `_` do not matter."""
     listed = list(names)
 
     def plain(name: str) -> str:
@@ -37,11 +37,9 @@ def one_of(names: Iterable[str], **aliases: str) -> tuple[Any, Any]:
             raise ValueError(f"cannot be {name[:80]!r}; {nearest(name[:80], listed)}")
         return known[plain(name)]
 
-    return AfterValidator(choose), WithJsonSchema({"type": "string", "enum": listed})
+    return Rule(after=choose, json_schema_extra={"enum": listed})
 
 
-_IS_FRAMING, _FRAMINGS = one_of(FRAMERS, modbus="modbus_rtu", lengthprefixed="length")
-_IS_CHECKSUM, _CHECKSUMS = one_of(CHECKSUMS)
 Hex = Annotated[str, Field(min_length=1, max_length=1024)]
 
 
@@ -55,7 +53,7 @@ FinalCode = Annotated[str, Field(max_length=128), AfterValidator(_final_code)]
 
 
 class FramesArguments(OnConnection):
-    framing: Annotated[str, _IS_FRAMING, _FRAMINGS] = "raw"
+    framing: Annotated[str, one_of(FRAMERS, modbus="modbus_rtu", lengthprefixed="length")] = "raw"
 
     send: Data | None = Field(
         None, description="Payload to send first, without framing or checksum"
@@ -109,7 +107,7 @@ class FramesArguments(OnConnection):
         0, ge=-256, le=256, description="Added to it, gives the bytes up to the checksum"
     )
     little_endian: bool = Field(False, description="Of the length field")
-    checksum: Annotated[str, _IS_CHECKSUM, _CHECKSUMS] | None = None
+    checksum: Annotated[str, one_of(CHECKSUMS)] | None = None
     checksum_skip: int = Field(0, ge=0, le=256, description="Leading bytes that it leaves out")
     newline: Newline | None = Field(None, description="Ends send. Default: lf for line, cr for at")
     final_codes: Annotated[list[FinalCode], FromJson] = Field(

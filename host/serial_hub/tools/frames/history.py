@@ -5,6 +5,7 @@ import bisect
 import re
 
 from serial_hub.errors import Busy, Invalid
+from serial_hub.framing.base import Frame
 from serial_hub.hub.connection import Connection
 from serial_hub.hub.reader import Goal
 from serial_hub.logs.header import read_header
@@ -20,7 +21,7 @@ from serial_hub.tools.excerpt import Excerpt
 from serial_hub.tools.frames.arguments import FramesArguments
 from serial_hub.tools.frames.live import STEP_BYTES
 from serial_hub.tools.frames.page import Page, unfinished_fields
-from serial_hub.tools.frames.splitter import Found, Splitter
+from serial_hub.tools.frames.splitter import Splitter
 from serial_hub.tools.tool import Result
 
 LOOK_BACK_BYTES = 256 * 1024
@@ -90,7 +91,7 @@ class _Decoder:
             self._add(record, UNFINISHED_LINE_MS)
             if self._page.stopped_reason:
                 return self._result()
-        self._offer(self._splitter.end_writes() + self._splitter.silence())
+        self._offer(self._splitter.end_writes() + self._splitter.rx.silence())
         return self._result()
 
     def _add(self, record: TimelineRecord, blur_ms: int) -> None:
@@ -99,9 +100,9 @@ class _Decoder:
             self._offer(splitter.add(record, blur_ms))
         elif record.kind == "gap":
             self._excerpt.add(gap := Gap(record.offset, record.missing, record.reason or ""))
-            self._offer(splitter.interrupt(max(gap.end, splitter.end)))
+            self._offer(splitter.rx.interrupt(max(gap.end, splitter.end)))
         elif record.kind == "closed" and not self._records_alone:
-            self._offer(splitter.interrupt(splitter.end))
+            self._offer(splitter.rx.interrupt(splitter.end))
             splitter.rx.mid_frame = False  # As at any opening.
 
     async def _settle(self, connection: Connection) -> None:
@@ -113,7 +114,7 @@ class _Decoder:
             timeout_ms = framer.silence_ms + UNFINISHED_LINE_MS
             goal = Goal(timeout_ms, framer.silence_ms, max_bytes=1, silence_from=end - 1)
             if await connection.reader(Position(end)).wait(goal, lambda _: None) == "idle":
-                self._offer(self._splitter.silence())
+                self._offer(framer.silence())
 
     def _result(self) -> Result:
         reason = self._page.stopped_reason
@@ -127,15 +128,15 @@ class _Decoder:
             | {"next_cursor": f"{self._resume_at}:{self._passed + self._skip}"}
         )
 
-    def _offer(self, found: list[Found]) -> None:
-        for direction, frame in found:
+    def _offer(self, frames: list[Frame]) -> None:
+        for frame in frames:
             if self._skip:
                 self._skip -= 1
-            elif not self._page.add(direction, frame):
+            elif not self._page.add(frame):
                 return
             self._passed += 1
             self._reached = max(self._reached, frame.end)
-            if direction == "rx" and (offset := self._splitter.resume_point(frame)) is not None:
+            if (offset := self._splitter.resume_point(frame)) is not None:
                 self._resume_at, self._passed = offset, int(offset < frame.end)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from serial_hub.framing.base import SILENCE_MS, Framer
+from serial_hub.framing.base import SILENCE_MS, Frame, Framer
 from serial_hub.framing.exchange import GRACE_MS, Exchange
 from serial_hub.framing.modbus import ModbusRtu
 from serial_hub.hub.hub import Hub, ToolState
@@ -16,7 +16,7 @@ from serial_hub.tools.core.waiting import incidents_between
 from serial_hub.tools.excerpt import ALWAYS_HEX_BYTES, Excerpt
 from serial_hub.tools.frames.arguments import FramesArguments
 from serial_hub.tools.frames.page import Page, unfinished_fields
-from serial_hub.tools.frames.splitter import Found, Splitter
+from serial_hub.tools.frames.splitter import Splitter
 from serial_hub.tools.tool import Call, Result
 
 # Decoding is slower than copying, so other ports get a turn this often.
@@ -127,7 +127,7 @@ class _Listener:
             await self._decode(reader.offset, only_writes=True)
             self._offer(self._splitter.end_writes())
             if reason == "idle" and self.framer.silence_ms:
-                self._offer(self._splitter.silence())
+                self._offer(self.framer.silence())
             if reason == "budget" and settles_at and settles_at < ends_at:
                 settles_at = None
                 self._settle()
@@ -141,7 +141,7 @@ class _Listener:
     async def _collect(self, piece: Piece) -> None:
         self._excerpt.add(piece)
         if isinstance(piece, Gap):
-            self._offer(self._splitter.interrupt(piece.end))
+            self._offer(self.framer.interrupt(piece.end))
             return
         await self._decode(piece.offset, only_writes=True)
         await self._decode(piece.end, only_writes=False)
@@ -155,22 +155,21 @@ class _Listener:
             if self._records.offset < end:
                 await asyncio.sleep(0)
 
-    def _offer(self, found: list[Found]) -> None:
+    def _offer(self, frames: list[Frame]) -> None:
         if self.exchange:
-            received = self.exchange.sort(frame for way, frame in found if way == "rx")
-            found = [each for each in found if each[0] == "tx"]
-            found += [("rx", frame) for frame in received]
-        self._add(found)
+            sent = [frame for frame in frames if frame.direction == "tx"]
+            frames = sent + self.exchange.sort(frame for frame in frames if frame.direction == "rx")
+        self._add(frames)
 
     def _settle(self) -> None:
         if self.exchange:
-            self._add([("rx", frame) for frame in self.exchange.settle()])
+            self._add(self.exchange.settle())
 
-    def _add(self, found: list[Found]) -> None:
-        for direction, frame in found:
-            if not self._page.add(direction, frame):
+    def _add(self, frames: list[Frame]) -> None:
+        for frame in frames:
+            if not self._page.add(frame):
                 raise _EnoughError
-            if direction == "rx":
+            if frame.direction == "rx":
                 self._read_to, self._mid_frame = frame.end, frame.torn
         if not (self.exchange and self.exchange.waiting):
             self._read_to, self._mid_frame = self.framer.offset, self.framer.mid_frame

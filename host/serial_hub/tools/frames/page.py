@@ -8,7 +8,6 @@ from serial_hub.framing.base import Frame, Framer
 from serial_hub.tools.excerpt import ALWAYS_HEX_BYTES, json_size
 from serial_hub.tools.extract import extract
 from serial_hub.tools.frames.arguments import FramesArguments
-from serial_hub.tools.frames.splitter import Direction
 from serial_hub.tools.tool import Result
 
 # Room for the fields around the frames: gaps, what was sent, an unfinished frame.
@@ -41,11 +40,11 @@ class Page:
         self._size = self._counted = self._filtered = self._omitted = 0
         self.stopped_reason: str | None = None
 
-    def add(self, direction: Direction, frame: Frame) -> bool:
+    def add(self, frame: Frame) -> bool:
         """False if the frame must be left for the next call."""
         if self.stopped_reason:
             return False
-        row = self._row(direction, frame)
+        row = self._row(frame)
         reserved = row.size if row else 0
         if row and frame.unmatched and not self._fits(reserved):
             row, reserved, self._omitted = None, 0, self._omitted + 1
@@ -53,14 +52,14 @@ class Page:
         if row and self._rows and not self._fits(reserved):
             self.stopped_reason = "max_bytes"
             return False
-        for notice in filter(None, (self._row(direction, each) for each in frame.notices)):
+        for notice in filter(None, map(self._row, frame.notices)):
             if self._fits(reserved + notice.size):
                 self._keep(notice)
             else:
                 self._omitted += 1
         if row:
             self._keep(row)
-        is_awaited = bool(row) and (direction == "rx" or self._arguments.looks_back)
+        is_awaited = bool(row) and (frame.direction == "rx" or self._arguments.looks_back)
         self._counted += is_awaited and frame.counts
         if self._counted == self._count and not self._newest:
             self.stopped_reason = "count"
@@ -70,7 +69,7 @@ class Page:
         """The frames and `rest`; or with `extract`, the `value` in their place."""
         path = self._arguments.extract
         lists: dict[str, list[Result]] = {"frames": []}
-        for row in sorted(self._rows, key=lambda r: (r.frame.offset, r.shown["dir"] == "rx")):
+        for row in sorted(self._rows, key=lambda r: (r.frame.offset, r.frame.direction == "rx")):
             shown = row.shown | {"bytes": list(row.frame.data)} if path else row.shown
             lists.setdefault(_list_of(row.frame), []).append(shown)
         damaged = sum(bool(row.frame.error and not row.frame.unmatched) for row in self._rows)
@@ -123,14 +122,14 @@ class Page:
             self._size -= self._rows.popleft().size
             self._omitted += 1
 
-    def _row(self, direction: Direction, frame: Frame) -> _Row | None:
-        if self._direction not in (direction, "both"):
+    def _row(self, frame: Frame) -> _Row | None:
+        if self._direction not in (frame.direction, "both"):
             return None
         text = frame.data.decode(self._charset, "replace")
         if not self._passes(frame, text):
             self._filtered += 1
             return None
-        shown: Result = {"ts": frame.ts, "dir": direction, "offset": frame.offset}
+        shown: Result = {"ts": frame.ts, "dir": frame.direction, "offset": frame.offset}
         shown |= {"length": len(frame.data), "hex": frame.data.hex(), "text": text}
         shown["checksum_ok"] = frame.checksum_ok
         if frame.error:

@@ -15,13 +15,12 @@ from serial_hub.tools.tool import Call, OnConnection, Result, tool
 from serial_hub.transfer.target import File
 from serial_hub.transfer.xmodem import PROTOCOLS, Sender, StreamChannel
 
-_IS_PROTOCOL, _PROTOCOLS = one_of(["raw", *PROTOCOLS], xmodemcrc="xmodem")
 Delay = Annotated[int, Field(ge=0, le=60_000)]
 
 
 class SendFileArguments(OnConnection):
     path: str
-    protocol: Annotated[str, _IS_PROTOCOL, _PROTOCOLS] = "raw"
+    protocol: Annotated[str, one_of(["raw", *PROTOCOLS], xmodemcrc="xmodem")] = "raw"
     timeout_ms: Milliseconds = Field(60_000, description="How long the receiver may take to start")
     char_delay_ms: Delay = Field(0, description="raw: pause between bytes")
     line_delay_ms: Delay = Field(0, description="raw: pause after each line")

@@ -1,16 +1,11 @@
 """Decode both directions of a port, each apart from the other."""
 
-import dataclasses
 from collections import deque
-from typing import Literal
 
 from serial_hub.framing.at import At
 from serial_hub.framing.base import Frame, Framer
 from serial_hub.framing.delimited import TextLines
 from serial_hub.logs.records import Received, Sent
-
-Direction = Literal["rx", "tx"]
-Found = tuple[Direction, Frame]
 
 
 class Splitter:
@@ -20,7 +15,7 @@ class Splitter:
         self.rx = framer
         self.rx.offset = offset
         self.tx = (TextLines if isinstance(framer, At) else type(framer))(framer.options)
-        self.tx.is_outgoing = True
+        self.tx.direction = "tx"
         self.last_write: Sent | None = None
         self._writes: deque[tuple[int, Sent]] = deque()
         """For each write with bytes in `tx`: their offset there, and the write."""
@@ -30,47 +25,36 @@ class Splitter:
         return self.rx.offset + len(self.rx.pending)
 
     def resume_point(self, frame: Frame) -> int | None:
-        """The start or the end of this received frame, if a new splitter there would go on as
-        this one does.
+        """The start or the end of this frame, if it was received, and a new splitter there would
+        go on as this one does.
         """
         offset = frame.offset if frame.explains_next else frame.end
         has_later_write = self.last_write is not None and self.last_write.offset >= offset
         is_amiss = frame.stray or frame.unsolicited or self.tx.pending or has_later_write
-        return None if is_amiss else offset
+        return None if is_amiss or frame.direction == "tx" else offset
 
-    def add(self, record: Received | Sent, blur_ms: int = 0) -> list[Found]:
+    def add(self, record: Received | Sent, blur_ms: int = 0) -> list[Frame]:
         if isinstance(record, Received):
-            return self.end_writes() + _received(self.rx.feed(record.data, record.ts, blur_ms))
+            return self.end_writes() + self.rx.feed(record.data, record.ts, blur_ms)
         self.last_write = record
         self._writes.append((self.tx.offset + len(self.tx.pending), record))
-        unanswered = _received(self.rx.heard_request(record.data))
+        unanswered = self.rx.heard_request(record.data)
         return unanswered + self._sent(self.tx.feed(record.data, record.ts))
 
-    def end_writes(self) -> list[Found]:
+    def end_writes(self) -> list[Frame]:
         """What has been written is all there is, for now."""
         return self._sent(self.tx.silence()) if self.tx.pending and self.tx.silence_ms else []
 
-    def silence(self) -> list[Found]:
-        return _received(self.rx.silence())
-
-    def interrupt(self, resume_at: int) -> list[Found]:
-        return _received(self.rx.interrupt(resume_at))
-
-    def _sent(self, frames: list[Frame]) -> list[Found]:
-        found: list[Found] = []
+    def _sent(self, frames: list[Frame]) -> list[Frame]:
         for frame in frames:
             write = self._write_at(frame.offset)
+            frame.offset = frame.end = write.offset
             frame.details["by"] = write.by
-            found.append(("tx", dataclasses.replace(frame, offset=write.offset, end=write.offset)))
         self._write_at(self.tx.offset)
-        return found
+        return frames
 
     def _write_at(self, position: int) -> Sent:
         """The write that holds that byte. Earlier writes are forgotten."""
         while len(self._writes) > 1 and self._writes[1][0] <= position:
             self._writes.popleft()
         return self._writes[0][1]
-
-
-def _received(frames: list[Frame]) -> list[Found]:
-    return [("rx", frame) for frame in frames]
