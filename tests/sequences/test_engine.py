@@ -107,7 +107,7 @@ def test_every_byte_is_a_frame_or_stray_wherever_the_stream_is_cut(parts, step):
         cut.add(Received(at, data[at : at + step], 0))
     assert (cut.frames, cut.extras) == (whole.frames, whole.extras)
     assert 4 * len(cut.frames) + len(cut.extras) == len(data)
-    assert all(data[frame.offset : frame.end] == frame.data for frame in cut.frames)
+    assert all(data.startswith(frame.data, frame.offset) for frame in cut.frames)
 
 
 @pytest.mark.parametrize(

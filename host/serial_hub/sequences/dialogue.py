@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from serial_hub.hub.reader import Goal
 from serial_hub.incidents.incident import named
 from serial_hub.incidents.rules import load_rules
 from serial_hub.incidents.scanning import StreamScanner
-from serial_hub.logs.records import Received
+from serial_hub.logs.records import Received, end_of
 from serial_hub.pieces import Chunk
 from serial_hub.sequences import steps
 from serial_hub.sequences.line import DeviceLine
@@ -96,25 +98,17 @@ class Dialogue:
 
     async def _expect(self, step: steps.Expect, record: Record) -> None:
         record.expected, began, heard = step.data, self._line.now(), list[Received]()
-        goal = Goal(
-            max(step.timeout_ms - self._spent_ms, 0) or None,
-            step.idle_ms,
-            match=step.data if step.sought and not step.regex else None,
-            regex=step.regex,
-            max_bytes=step.max_bytes,
-            min_bytes=None if step.sought or step.idle_ms else 1,
-            ignore_ansi=step.is_text,
-        )
+        goal = replace(step.goal, timeout_ms=max(step.timeout_ms - self._spent_ms, 0) or None)
         try:
             matched = await self._line.listen(goal, heard)
         finally:
             got = record.received = b"".join(piece.data for piece in heard)
-        if step.equals(got) if step.idle_ms else matched or (got and not step.sought):
+        if step.equals(got) if goal.idle_ms else matched or (got and goal.min_bytes):
             return
-        verb = "equal" if step.idle_ms else "match" if step.regex else "contain"
+        verb = "equal" if goal.idle_ms else "match" if goal.regex else "contain"
         if not got:
             record.fail("failed", f"nothing arrived within {step.timeout_ms} ms")
-        elif len(got) == step.max_bytes:
+        elif len(got) == goal.max_bytes:
             record.fail("failed", f"the first {len(got)} bytes (max_bytes) do not {verb} the data")
         else:
             waited_ms = round(self._line.now() - began)
@@ -128,7 +122,7 @@ class Dialogue:
                 record.expected, wanted = self._last_frame, "the echo"
                 claim = partial(self._inbox.claim_echo, self._last_frame, self._new_from)
                 echo = await self._resend_until(claim, step, began, record)
-                is_met, self._new_from = bool(echo), echo.end if echo else self._new_from
+                is_met, self._new_from = bool(echo), end_of(echo) if echo else self._new_from
             case steps.AwaitResult():
                 wanted = "a result frame"
                 self._new_from = await self._send(record, None, is_frame=True)
@@ -200,7 +194,7 @@ class Dialogue:
     def _claim(self, count: int) -> bool:
         frames = self._inbox.frames_from(self._new_from)
         if 0 < count <= len(frames):
-            self._new_from = frames[count - 1].end
+            self._new_from = end_of(frames[count - 1])
         return count <= len(frames)
 
     async def _send(self, record: Record, data: bytes | None, is_frame: bool) -> int:

@@ -1,11 +1,10 @@
 """Sort what a DUT sends into frames and stray bytes. No I/O."""
 
 import bisect
-from dataclasses import dataclass
 from typing import Protocol
 
 from serial_hub.errors import HubError
-from serial_hub.logs.records import Received
+from serial_hub.logs.records import Received, end_of
 
 MAX_KEPT_BYTES = 1024 * 1024
 
@@ -18,17 +17,6 @@ class FrameFormat(Protocol):
         """Whether its checksum is right."""
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
-    offset: int
-    data: bytes
-    ts: int
-
-    @property
-    def end(self) -> int:
-        return self.offset + len(self.data)
-
-
 class Inbox:
     """A frame is any run of the right length whose checksum holds. Every other byte is stray."""
 
@@ -37,7 +25,7 @@ class Inbox:
         self.clear()
 
     def clear(self) -> None:
-        self.frames: list[Frame] = []
+        self.frames: list[Received] = []
         self.last_ts = 0
         self._raw = bytearray()
         self._end = 0
@@ -56,19 +44,19 @@ class Inbox:
                 "keeps; check the baud rate, or use clear-state on the way"
             )
         self._raw += piece.data
-        self._end, self.last_ts = piece.offset + len(piece.data), piece.ts
+        self._end, self.last_ts = end_of(piece), piece.ts
         data, at = self._undecided + piece.data, 0
         while self._format and at + self._format.length <= len(data):
             candidate = data[at : at + self._format.length]
             if self._format.holds(candidate):
-                self.frames.append(Frame(self._end - len(data) + at, candidate, piece.ts))
+                self.frames.append(Received(self._end - len(data) + at, candidate, piece.ts))
                 at += len(candidate)
             else:
                 self._stray.append(data[at])
                 at += 1
         self._undecided = data[at:]
 
-    def frames_from(self, offset: int) -> list[Frame]:
+    def frames_from(self, offset: int) -> list[Received]:
         return self.frames[bisect.bisect_left(self.frames, offset, key=lambda f: f.offset) :]
 
     def raw_from(self, offset: int) -> bytes:
@@ -82,7 +70,7 @@ class Inbox:
             self._undecided = self._undecided[count:]
         return found >= 0
 
-    def claim_echo(self, sent: bytes, offset: int) -> Frame | None:
+    def claim_echo(self, sent: bytes, offset: int) -> Received | None:
         """The first such frame from `offset` on. Frames before it are stale, and turn stray."""
         fresh = self.frames_from(offset)
         count = next((i for i, frame in enumerate(fresh) if frame.data == sent), len(fresh))

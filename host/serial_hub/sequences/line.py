@@ -70,7 +70,7 @@ class SimulatedLine(DeviceLine):
 
     async def listen(self, goal: Goal, heard: list[Received]) -> bool:
         taken, expect = bytearray(), self._expects.popleft() if self._expects else None
-        sought = None if goal.idle_ms else goal.regex or goal.match
+        sought = goal.regex or goal.match
         matcher = sought and Matcher(sought, "utf-8", ignore_ansi=goal.ignore_ansi)
         while self._reads and goal.timeout_ms and (data := self._reads.popleft()):
             data = data[: goal.max_bytes and goal.max_bytes - len(taken)]

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from serial_hub.errors import Invalid, NotFound, nearest
 from serial_hub.files.documents import AnyCase, ClosedPart, Name, require_unique
+from serial_hub.hub.reader import Goal
 from serial_hub.sequences import steps
 from serial_hub.sequences.fields import PositiveDuration, TypeInAnyCase
 from serial_hub.text.patterns import Pattern
@@ -58,6 +59,16 @@ class ExpectStep(_WithData):
     @functools.cached_property
     def regex(self) -> Pattern | None:
         return Pattern(self.data) if self.op == "regex" else None
+
+    @property
+    def goal(self) -> Goal:
+        is_text = self.encoding not in ("hex", "base64")
+        goal = functools.partial(Goal, max_bytes=self.max_bytes, ignore_ansi=is_text)
+        if self.op == "equals":
+            return goal(idle_ms=self.idle_ms)
+        if self.op == "regex":
+            return goal(regex=self.regex)
+        return goal(match=self.decoded) if self.decoded else goal(min_bytes=1)
 
     @model_validator(mode="after")
     def _is_a_regex(self) -> Self:
@@ -147,10 +158,9 @@ def compile_macro(name: str, expanded: list[tuple[str, MacroStep]]) -> list[step
             case DelayStep():
                 compiled.append(steps.Pause(label, step.ms))
             case ExpectStep():
-                idle_ms = step.idle_ms if step.op == "equals" else None
-                limits = step.timeout_ms, step.max_bytes, idle_ms, step.trim
-                is_text = step.encoding not in ("hex", "base64")
-                compiled.append(steps.Expect(label, step.decoded, *limits, step.regex, is_text))
+                compiled.append(
+                    steps.Expect(label, step.decoded, step.timeout_ms, step.goal, step.trim)
+                )
                 awaits_reply = False
     steps.check_limits(repr(name), compiled)
     return compiled

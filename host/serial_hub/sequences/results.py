@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from serial_hub.operations.base import Json
 from serial_hub.sequences.outcome import Outcome, Record
 
-Json = dict[str, Any]
 T = TypeVar("T")
 
 

@@ -6,8 +6,8 @@ from typing import Literal
 import msgspec
 
 from serial_hub.errors import Invalid
+from serial_hub.hub.reader import Goal
 from serial_hub.text.lines import shown
-from serial_hub.text.patterns import Pattern
 
 MAX_RUN_MS = 600_000
 MAX_STEPS = 50_000
@@ -44,22 +44,15 @@ class Pause(Step, frozen=True):
 class Expect(Step, frozen=True):
     data: bytes
     timeout_ms: int
-    max_bytes: int
-    idle_ms: int | None
-    """With this, all up to the silence must equal `data`; without, it must contain it."""
+    goal: Goal
+    """With `idle_ms`, all up to the silence must equal `data`."""
     trim: bool
-    regex: Pattern | None = None
-    is_text: bool = False
-    """Compare what is shown, and not only the exact bytes."""
 
     def equals(self, got: bytes) -> bool:
-        trimmed = _WHITE_SPACE if self.trim else b""
-        forms = [got, shown(got.decode("latin1")).encode("latin1")] if self.is_text else [got]
+        trimmed, forms = _WHITE_SPACE if self.trim else b"", [got]
+        if self.goal.ignore_ansi:
+            forms.append(shown(got.decode("latin1")).encode("latin1"))
         return any(form.strip(trimmed) == self.data.strip(trimmed) for form in forms)
-
-    @property
-    def sought(self) -> bytes | Pattern | None:
-        return None if self.idle_ms else self.regex or self.data
 
 
 class Resending(Step, frozen=True):

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from serial_hub.operations.base import Json
 from serial_hub.sequences.mcp_uart.judging import Failure, failed_checks
 from serial_hub.sequences.mcp_uart.profile import Command
 from serial_hub.sequences.outcome import Outcome, Record
-from serial_hub.sequences.results import Detail, Json, step_evidence
+from serial_hub.sequences.results import Detail, step_evidence
 
 
 @dataclass(frozen=True)
