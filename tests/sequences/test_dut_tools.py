@@ -116,6 +116,13 @@ def test_serial_settings_are_applied_unless_someone_else_is_there(agent, new_age
     assert agent.dut_smoke(**CHIP)["allPassed"]
 
 
+def test_a_reservation_does_not_count_as_someone_else(own_home, agent, dut, device, where):
+    agent.reserve(ports=[where.get("port") or where["endpoint"]])
+    agent.open(**where, baud_rate=9600)
+    assert agent.dut_smoke(**CHIP)["allPassed"]
+    assert device.speed() == termios.B115200
+
+
 def test_what_could_not_run_to_its_end_is_refused_before_anything_is_sent(agent, source, device):
     first = action("send-raw", hex="55")
     for then, message in [

@@ -40,8 +40,9 @@ def test_the_first_rate_that_is_legible_is_the_right_one(line, is_continuous):
         assert next((each for each in RATES if verdict(rate, each)), None) == rate
 
 
-def test_the_rate_is_found_with_nothing_sent(home, device, where):
-    with home.attach("ada") as user, talking(device, 74880):
+def test_the_rate_of_a_reserved_port_is_found_with_nothing_sent(own_home, device, where):
+    with own_home.attach("ada") as user, talking(device, 74880):
+        user.reserve(ports=[where.get("port") or where["endpoint"]])
         user.open(**where)
         found = user.find_baud_rate()
         assert found["baud_rate"] == rate_of(device) == 74880

@@ -117,6 +117,11 @@ class Hub:
     def connections_on(self, port: Port) -> list[Connection]:
         return [each for each in self.connections.values() if each.port is port]
 
+    def other_users(self, connection: Connection) -> list[str]:
+        """The names of those whom a change of its port's settings would disturb."""
+        others = (each for each in self.connections_on(connection.port) if each is not connection)
+        return [each.name for each in others if not (each.owner and each.owner.only_keeps_open)]
+
     def port_at(self, address: str) -> Port | None:
         """Blocks, to follow links."""
         return self._port_named(address, _plain(address))

@@ -57,7 +57,7 @@ async def _apply(hub: Hub, connection: Connection, settings: Mapping[str, Any]) 
     wanted = dataclasses.replace(port.settings, **settings)
     if wanted == port.settings:
         return
-    if others := [each.name for each in hub.connections_on(port) if each is not connection]:
+    if others := hub.other_users(connection):
         raise Conflict(
             f"the profile needs {wanted}, but {port.address} is shared with "
             f"{', '.join(others)} at {port.settings}; nothing was sent, so have them close "

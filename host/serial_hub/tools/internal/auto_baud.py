@@ -41,7 +41,7 @@ async def find_baud_rate(call: Call, arguments: FindArguments) -> Result:
     before = port.settings
 
     def require_alone() -> None:
-        if others := [c.name for c in call.hub.connections_on(port) if c is not connection]:
+        if others := call.hub.other_users(connection):
             raise Conflict(
                 f"{port.address} is also open by {', '.join(others)}, so it stays at "
                 f"{before.baud_rate} baud; change that for everyone if it is wrong"
