@@ -315,3 +315,12 @@ def test_only_the_holder_can_cycle_the_power(own_home, device, tmp_path):
         assert not (tmp_path / "cut").exists()
         bob.receive(**cycle)
         assert (tmp_path / "cut").exists()
+
+
+@pytest.mark.parametrize("reach", ["bridge"], indirect=True)
+def test_a_bridge_is_claimed_under_the_name_that_it_keeps(own_home, agent, where):
+    """Telling it another name takes a reconnection."""
+    agent.reserve(ports=[name_of(where)])
+    opened = agent.open(**where)
+    entries = agent.entries(opened["source"], dir="event")
+    assert [each["by"] for each in entries if each["event"] == "opened"] == opened["shared_with"]

@@ -9,6 +9,7 @@ from serial_hub.hub.connection import Client, Connection
 from serial_hub.hub.hub import Hub, OpenRequest
 from serial_hub.hub.opener import Opener
 from serial_hub.hub.reservation_file import Reservation
+from serial_hub.hub.reservations import NO_PURPOSE
 from serial_hub.links.registry import is_endpoint, link_type
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class ReservedPorts:
 
     async def claim(self, reservation: Reservation) -> Connection:
         """Open a bridge in the name of a user and a purpose, which other hubs then see."""
-        name = f"reserved for {reservation.purpose}" if reservation.purpose else "reserved"
+        name = f"reserved for {reservation.purpose or NO_PURPOSE}"
         client = Client(name, self._hub.settings, user=reservation.user, only_keeps_open=True)
         return await self._hub.open(
             client, OpenRequest(reservation.address, label=client.signature())
