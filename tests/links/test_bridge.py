@@ -258,7 +258,7 @@ def test_an_open_that_fails_at_its_last_step_leaves_no_hole_in_the_log(
         lambda: call("log_stats", connection_id=source)["sources"][0]["bridge"]["unconfirmed"]
     )
     with monkeypatch.context() as patch:
-        patch.setattr(BridgeLink, "_check_health", cut_once_live_bytes_came)
+        patch.setattr(BridgeLink, "_learn_health", cut_once_live_bytes_came)
         with pytest.raises(Disconnected):
             call("open", endpoint=endpoint)
     call("open", endpoint=endpoint)

@@ -85,13 +85,18 @@ class Capture:
             self._backlog_stretches.popleft()
         self._end_backlog()
 
-    def confirm(self, stored: int) -> None:
-        """Let the bridge know that it need not keep what lies before this stream offset."""
+    def confirm(self, stored: int) -> bool:
+        """Let the bridge know that it need not keep what lies before this stream offset.
+
+        Return whether there was anything to tell it.
+        """
         begun = [s for s in self._begun if s.shift is not None and stored >= s.shift]
         if self._session and begun:
             stretch = max(begun, key=lambda each: each.shift or 0)
             offset = min(stored - (stretch.shift or 0), stretch.next)
             self._session.send({"op": Op.CONFIRM, "boot": stretch.boot, "offset": offset})
+            return True
+        return False
 
     def stop(self) -> None:
         self._account_for_diversion()

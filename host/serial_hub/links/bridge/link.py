@@ -26,9 +26,9 @@ from serial_hub.links.base import (
 )
 from serial_hub.links.bridge.capture import Capture
 from serial_hub.links.bridge.effects import Effect, Effects
+from serial_hub.links.bridge.heartbeat import Heartbeat
 from serial_hub.pieces import now_ms
 
-HEARTBEAT_S = 1.5
 FIRST_RETRY_S, LAST_RETRY_S = 0.05, 1.0
 SETUP_LIMIT_S = 10.0
 # How long closing waits for a backlog. The next `open` fetches the rest.
@@ -49,6 +49,8 @@ _WIRE_NAMES = {
 class BridgeLink(Link):
     records_alone = True
     parse = Endpoint.parse
+    _heartbeat: Heartbeat
+    """There is one while `_attached` is set."""
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -96,7 +98,7 @@ class BridgeLink(Link):
         self._note_applied(replies[0])
         self._capture = Capture(sink, self._effects.on_unplug)
         await self._capture.attach(self._session, None)
-        await self._check_health(self._session)
+        await self._learn_health(self._session)
         self._attached.set()
         self._keeper = asyncio.create_task(self._keep_alive(self._capture))
 
@@ -171,15 +173,15 @@ class BridgeLink(Link):
 
     def stored(self, offset: int) -> None:
         self._stored = offset
-        if self._capture and self._attached.is_set():
-            self._capture.confirm(offset)
+        if self._capture and self._attached.is_set() and self._capture.confirm(offset):
+            self._heartbeat.ride_along()
 
     @property
     def round_trip_s(self) -> float:
         return self._session.clock.round_trip_s
 
     def status(self) -> dict[str, Any]:
-        status: dict[str, Any] = {"bridge": self._health}
+        status: dict[str, Any] = {"bridge": dict(self._health)}
         if self._capture and (backlog := self._capture.backlog_range):
             status["backlog"] = {
                 "start_offset": backlog[0],
@@ -262,17 +264,18 @@ class BridgeLink(Link):
     def _assert_settings(self) -> None:
         self._effects.submit([self._settings_effect()])
 
+    def _settle_settings(self) -> None:
+        if self._settings_in_doubt:
+            self._assert_settings()
+
     async def _keep_alive(self, capture: Capture) -> None:
         while True:
             session = self._session
             filing = asyncio.create_task(self._file_backlog(capture, session))
             try:
-                with contextlib.suppress(HubError):
-                    while not (await asyncio.wait([session.lost], timeout=HEARTBEAT_S))[0]:
-                        await self._check_health(session)
+                await asyncio.wait([session.lost])
             finally:
                 filing.cancel()
-            session.abort("the bridge gave no status")
             self._attached.clear()
             cause = f"the link is down: {session.lost.result()}"
             if self._renaming and not self._renaming.done():
@@ -313,27 +316,13 @@ class BridgeLink(Link):
             self._sink.set_outage(None if hello["up"] else "the device is unplugged", now_ms())
 
         await capture.attach(session, on_caught_up)
+        self._heartbeat = Heartbeat(session, self._health, self._settle_settings)
         self._attached.set()
         capture.confirm(self._stored)
 
-    async def _check_health(self, session: Session) -> None:
-        if self._settings_in_doubt:
-            self._assert_settings()
-
-        def on_stats(stats: Message | None) -> None:
-            if stats:
-                sizes = {"buffer_used": stats["unconfirmed"], "buffer_size": stats["ring_size"]}
-                self._health = self._health | sizes
-
-        # Both leave in one message, and a bridge answers them in order.
-        session.send({"op": Op.LOG_STATS, "uart": session.endpoint.uart}, on_stats)
-        status = await session.timed(Op.STATUS)
-        self._health = self._health | {
-            "name": session.pairing.name,
-            "firmware": session.hello["firmware"],
-            "round_trip_ms": round(session.clock.round_trip_s * 1000, 2),
-            "signal_dbm": -status["signal"] if "signal" in status else None,
-        }
+    async def _learn_health(self, session: Session) -> None:
+        self._heartbeat = Heartbeat(session, self._health, self._settle_settings)
+        await session.timed(Op.PING)  # Its answer follows those of the first beat.
 
     async def _leave(self, capture: Capture) -> None:
         if self._attached.is_set():
@@ -359,8 +348,7 @@ class BridgeLink(Link):
 
         pieces = [Effect(each, outgoing.deadline, on_part) for each in _write_requests(outgoing)]
         pieces[-1].request |= watch
-        if self._settings_in_doubt:
-            self._assert_settings()
+        self._settle_settings()
         try:
             await self._effects.run(pieces)
         finally:
