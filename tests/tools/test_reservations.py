@@ -324,3 +324,12 @@ def test_a_bridge_is_claimed_under_the_name_that_it_keeps(own_home, agent, where
     opened = agent.open(**where)
     entries = agent.entries(opened["source"], dir="event")
     assert [each["by"] for each in entries if each["event"] == "opened"] == opened["shared_with"]
+
+
+@pytest.mark.parametrize("reach", ["bridge"], indirect=True)
+def test_an_open_bridge_is_back_when_it_has_been_reserved_or_released(own_home, agent, where):
+    opened = agent.open(**where)
+    for release, times in ((False, 1), (True, 2)):
+        agent.reserve(ports=[name_of(where)], release=release)
+        entries = agent.entries(opened["source"], dir="event")
+        assert [each["event"] for each in entries].count("reconnected") == times

@@ -19,6 +19,7 @@ from serial_hub.links.base import Levels, Limits, LineSettings, LineStep, Link, 
 from serial_hub.logs.records import Event, gap_event
 from serial_hub.pieces import now_ms
 
+_RENAME_LIMIT_S = 3.0
 _BROKE_OFF = "the log broke off here, and may lack the last writes"
 
 logger = logging.getLogger(__name__)
@@ -114,6 +115,14 @@ class Port:
     async def await_return(self) -> None:
         while self.outage:
             await self.recording.timeline.changed()
+
+    async def show_user(self, name: str) -> None:
+        """A bridge reconnects to learn the name. The user's next call is to find it back."""
+        if (telling := self.link.show_user(name)) and not self.outage:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_RENAME_LIMIT_S):
+                    await asyncio.wait([telling])
+                    await self.await_return()
 
     async def open(self, settings: Mapping[str, Any], by: str) -> None:
         log = self.recording.log

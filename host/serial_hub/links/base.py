@@ -261,8 +261,9 @@ class Link(ABC):
     async def retry(self, found: "Link | None") -> None:  # noqa: B027
         """A user wants this port during an outage, and may have `found` it at another address."""
 
-    def show_user(self, name: str) -> None:  # noqa: B027
-        """Say for whom the port is open, where other hubs can ask for it."""
+    def show_user(self, name: str) -> asyncio.Future[None] | None:
+        """Say for whom the port is open, where other hubs can ask. Gives the work still to do."""
+        return None
 
     def woke(self) -> None:
         """Called after the computer has slept. That is a gap, unless a bridge was capturing."""

@@ -80,7 +80,7 @@ class ReservedPorts:
 
             async def attempt() -> None:
                 claim = self._claims[source] = await self.claim(reservation)
-                claim.port.link.show_user(claim.name)
+                await claim.port.show_user(claim.name)
 
             opener = self._openers[source] = Opener(attempt)
             if source in self._hub.ports:  # It must not close in between.
@@ -88,4 +88,4 @@ class ReservedPorts:
         if earlier:
             await self._hub.close(earlier)
             if not reservation and (others := self._hub.connections_on(earlier.port)):
-                earlier.port.link.show_user(others[0].name)
+                await earlier.port.show_user(others[0].name)

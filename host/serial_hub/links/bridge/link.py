@@ -161,11 +161,12 @@ class BridgeLink(Link):
     async def send_break(self, duration_ms: int, deadline: float) -> None:
         await self._run(Effect({"op": Op.BREAK, "duration_ms": duration_ms}, deadline))
 
-    def show_user(self, name: str) -> None:
+    def show_user(self, name: str) -> asyncio.Future[None] | None:
         if self._user != name:
             self._user = name
             if self._keeper and (self._renaming is None or self._renaming.done()):
                 self._renaming = asyncio.create_task(self._claim_anew())
+        return self._renaming
 
     def woke(self) -> None:
         # Reconnect, to measure the bridge's clock again, but not in the middle of storing a part.
