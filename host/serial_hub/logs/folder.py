@@ -343,7 +343,8 @@ class LogFolder:
     def _start_partition(self, name: str) -> io.FileIO:
         self._file = io.FileIO(self.path / name, "ab", opener=storage.private)
         self._sizes[name] = os.fstat(self._file.fileno()).st_size
-        storage.sync_dir(self.path)
+        if not self._sizes[name]:  # Its name was synced before it got an entry.
+            storage.sync_dir(self.path)
         return self._file
 
     def _close_file(self) -> None:
