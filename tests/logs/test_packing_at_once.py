@@ -1,5 +1,6 @@
 """Under a heavy load, busy logs skip their partitions. They are the same logs all the same."""
 
+import asyncio
 import contextlib
 import errno
 import os
@@ -245,6 +246,27 @@ def test_only_many_fast_ports_make_a_heavy_load(rates, busy):
     ends = {number: 10**9 + rate for number, rate in enumerate(rates)}
     assert gauge.measure(ends, 101) == set(range(busy))
     assert not gauge.measure(ends, 102)
+
+
+def test_what_a_heavy_load_left_queued_is_packed_too(tmp_path, monkeypatch):
+    is_heavy = iter([True])
+
+    def measure(gauge, ends, now):
+        return set(ends) if next(is_heavy, False) else set()
+
+    async def main():
+        log = writer.LogWriter(LogFolder(tmp_path / "s", DEFAULT), "utf-8", 0, writer.LogFlusher())
+        for offset in range(0, 1_000_000, 10_000):
+            log.add(Received(offset, b"some text\n" * 1000, 0))
+        while log.appender.has_unwritten:
+            await asyncio.sleep(0.01)
+        await log.close()
+
+    monkeypatch.setattr(LoadGauge, "measure", measure)
+    monkeypatch.setattr(writer, "TURN_S", 0.001)
+    asyncio.run(main())
+    packed = filter(is_archive, log_files(tmp_path / "s"))
+    assert max(map(listing.last_seq_of, packed)) > 90_000
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux polls")

@@ -42,6 +42,7 @@ _SLICE_S = 0.001
 _MANY_LOGS, _STAND_STILL_S = 8, 0.003
 # A call takes several rounds of the event loop, and must not wait for a slice in each.
 _STEPS_PER_CALL = 4
+_BACKLOG_BYTES = 64 * 1024
 MAX_QUEUED_BYTES = 32 * 1024 * 1024
 
 
@@ -72,16 +73,17 @@ class LogFlusher:
                 is_crowded = len(self._writers) > CROWD_LOGS
                 round_s = _CROWDED_WRITE_EVERY_S if is_crowded else WRITE_EVERY_S
                 due = time.monotonic() + round_s
-                if time.monotonic() >= load.due_at:
-                    ends = {writer: writer.end for writer in self._writers}
-                    self._set_busy(load.measure(ends, time.monotonic()))
-                self.is_behind = await self._round(
-                    [writer.appender for writer in self._writers], round_s
-                )
+                self.is_behind = await self._round(load, round_s)
                 self._writers = {each for each in list(self._writers) if each.wants_another_turn()}
         finally:
             self._task, self.is_behind = None, False
             self._set_busy(set())
+
+    def _measure(self, load: LoadGauge["LogWriter"]) -> None:
+        busy = load.measure({writer: writer.end for writer in self._writers}, time.monotonic())
+        if self.is_behind:  # What a heavy load has left queued would take far longer as JSONL.
+            busy |= {writer for writer in self._busy if writer.queued_bytes > _BACKLOG_BYTES}
+        self._set_busy(busy)
 
     def _set_busy(self, writers: set["LogWriter"]) -> None:
         for writer in self._busy | writers:
@@ -89,8 +91,9 @@ class LogFlusher:
             writer.is_in_a_crowd = writer in writers and len(writers) > CROWD_LOGS
         self._busy = writers
 
-    async def _round(self, appenders: list[LogAppender], round_s: float) -> bool:
-        """Say whether any of them could not finish in its turn."""
+    async def _round(self, load: LoadGauge["LogWriter"], round_s: float) -> bool:
+        """Say whether any log could not finish in its turn."""
+        appenders = [writer.appender for writer in self._writers]
         slot_s = 0 if self.is_behind else min(round_s / len(appenders), _LONGEST_SLOT_S)
         is_behind, started, waiting = False, time.monotonic(), deque(appenders)
         is_one_of_many = len(appenders) >= _MANY_LOGS
@@ -98,6 +101,9 @@ class LogFlusher:
             await asyncio.sleep(
                 started + (len(appenders) - len(waiting)) * slot_s - time.monotonic()
             )
+            # Not only between rounds: until a heavy load is noticed, one can take many seconds.
+            if time.monotonic() >= load.due_at:
+                self._measure(load)
             job = self._thread.submit(_slice, waiting, _SLICE_S if is_one_of_many else TURN_S)
             if is_one_of_many:
                 with contextlib.suppress(TimeoutError):
@@ -154,8 +160,12 @@ class LogWriter:
         return end_of(last) if last else self.start_offset
 
     @property
+    def queued_bytes(self) -> int:
+        return self._added_bytes - self.appender.taken_bytes
+
+    @property
     def is_behind(self) -> bool:
-        return self._added_bytes - self.appender.taken_bytes > MAX_QUEUED_BYTES // 8
+        return self.queued_bytes > MAX_QUEUED_BYTES // 8
 
     @property
     def is_holding(self) -> bool:
