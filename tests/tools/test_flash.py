@@ -12,6 +12,8 @@ import time
 import pytest
 
 from provisioning.mock_chip import watch_restarts
+from serial_hub.errors import TimedOut
+from serial_hub.flashing import sender
 from serial_hub.flashing.job import FlashJob
 from serial_hub.tools.core import flash
 from support.agent import ToolError
@@ -178,6 +180,31 @@ def test_a_block_that_fails_after_esptool_had_its_answer_fails_the_flash(
     with pytest.raises(ToolError, match=message):
         agent.flash(images=images)
     assert blocks == heard
+
+
+def test_in_secure_download_mode_a_flash_needs_the_chips_answer_to_every_block(
+    call, target, network, tmp_path, monkeypatch
+):
+    """There is no stub and no MD5, so esptool ends before the last blocks have been sent."""
+    image, send = APP[:4096], target.device.send
+
+    def flag_the_mode(answer):
+        is_security_info = answer.startswith(b"\xc0\1\x14") and len(answer) > 30
+        send(answer[:9] + b"\4" + answer[10:] if is_security_info else answer)
+
+    def flash_it(unanswered=-1):
+        target.on_request = lambda request: b"" if number_of(request) == unanswered else request
+        return call("flash", images=[{"offset": "0x10000", "path": "app.bin"}], chip="esp32s3")
+
+    target.device.send = flag_the_mode
+    monkeypatch.setattr(flash, "reachable", lambda client, text, writing: tmp_path / text)
+    (tmp_path / "app.bin").write_bytes(image)
+    call("open", endpoint=network.endpoint)
+    assert (flash_it()["verified"], target.flash.read(0x10000, len(image))) == (False, image)
+    monkeypatch.setattr(sender, "_SILENCE_S", 0.5)
+    for block in (3, 2):  # The hub waits for the last answer, and the bridge for the others.
+        with pytest.raises(TimedOut, match="the chip stopped answering"):
+            flash_it(unanswered=block)
 
 
 def test_a_flash_that_is_cancelled_leaves_no_block_waiting_in_the_bridge(

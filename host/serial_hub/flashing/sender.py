@@ -12,7 +12,7 @@ import itertools
 import time
 from collections.abc import Callable
 
-from serial_hub.errors import Disconnected, HubError
+from serial_hub.errors import Disconnected, HubError, TimedOut
 from serial_hub.flashing.bootloader import END, FLASH_BLOCKS, PACKET, Command, Request, spell_error
 from serial_hub.flashing.forecast import Forecast
 from serial_hub.hub.connection import Connection
@@ -23,6 +23,8 @@ from serial_hub.links.base import Outgoing
 _BATCH_S = 5.0
 LONGEST_LAG_S = 2 * _BATCH_S
 """How far the chip may be behind esptool: one batch is on its way while the next is gathered."""
+# esptool's time-outs do not cover an answer that it got early. It may even have ended by then.
+_SILENCE_S = PATIENCE_S + _BATCH_S
 _BLOCK_ATTEMPTS = 3  # As esptool's default.
 
 Batch = dict[Request, bytes]
@@ -127,8 +129,11 @@ class Sender:
             after=dict(zip(ends[:-1], batch.values(), strict=False)),
         )
         self._check_device()
-        limit_s = PATIENCE_S + _BATCH_S + self._port.seconds_to_send(outgoing)
-        await self._connection.job().write(outgoing, limit_s)
+        limit_s = _SILENCE_S + self._port.seconds_to_send(outgoing)
+        try:
+            await self._connection.job().write(outgoing, limit_s)
+        except TimedOut:
+            raise self._unanswered() from None
         for request, end in zip(requests, ends, strict=True):
             if end > (outgoing.written or 0):  # The bridge stopped at an answer, so go on singly.
                 await self.write(request.packet)
@@ -154,7 +159,11 @@ class Sender:
         while not (packet := PACKET.match(self._received)):
             if not END.startswith(self._received[:1]):
                 return bytes(self._received)
-            await self._await_more()
+            try:
+                async with asyncio.timeout(_SILENCE_S):
+                    await self._await_more()
+            except TimeoutError:
+                raise self._unanswered() from None
         answer = bytes(packet[0])
         del self._received[: len(answer)]
         return answer
@@ -171,6 +180,14 @@ class Sender:
         self._arrival = asyncio.Future()
         await asyncio.wait([self._arrival, self._interruption], return_when=asyncio.FIRST_COMPLETED)
         self._check_device()
+
+    def _unanswered(self) -> HubError:
+        subject = f"cannot flash {self._port.address}"
+        if outage := self._port.outage:
+            return Disconnected(f"{subject}: {outage}; flash again when it is back")
+        return TimedOut(
+            f"{subject}: the chip stopped answering; check the cable and the power, and flash again"
+        )
 
     def _check_device(self) -> None:
         if self._interruption.done():
