@@ -31,5 +31,5 @@ async def open_copier(
             case other:
                 raise Unsupported(
                     f"the shell '{other}' has no way to copy files; pass shell if it is posix, "
-                    "uboot or micropython, or start a receiver and use send_file"
+                    "uboot or micropython, or start a receiver and use send_file (or send-file)"
                 )
