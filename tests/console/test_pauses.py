@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from serial_hub.console import terminal
 from serial_hub.console.terminal import PAUSE_MS
 from serial_hub.hub.reader import Reader
 from serial_hub.logs import appender
@@ -84,3 +85,23 @@ def test_looking_back_does_not_wait_for_the_prompt_to_be_logged(call, monkeypatc
             assert call("run", command="led")["output"] == "led is on\n"
         call("close")
     assert settled[-1].data == b"board> "
+
+
+def test_a_prompt_that_a_close_cut_short_is_not_taken_for_a_whole_one(call, device, monkeypatch):
+    def answer(data):
+        if data == b"hello":  # A script has waited for these two bytes, and closes the port.
+            device.send(b"=>")
+        elif b"\r" in data:
+            device.send(data.replace(b"\r", b"\r\n") + b"=>")
+            time.sleep(0.005)
+            device.send(b" ")
+        else:
+            device.send(data)
+
+    monkeypatch.setattr(terminal, "PAUSE_MS", 300)  # The space is not late on a loaded machine.
+    device.on_data = answer
+    call("open", port=device.path)
+    call("transact", data="hello", match="=>")
+    call("close")
+    call("open", port=device.path)
+    assert call("run", command="version")["shell"] == "uboot"

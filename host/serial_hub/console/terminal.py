@@ -126,7 +126,8 @@ class Terminal:
         return max(now_ms() - last.ts - round(self.connection.port.round_trip_s * 1000), 0)
 
     def _learn_prompt(self) -> None:
-        if self.recent.is_at_prompt:
+        # With no space at its end, it may be the start of one, after which the port was closed.
+        if self.recent.is_at_prompt and self.recent.last_line.endswith(" "):
             self._prompt = re.split(rb"[\r\n]", bytes(self._received[-_LAST_LINES_BYTES:]))[-1]
 
     def _is_as_expected(self) -> bool:
