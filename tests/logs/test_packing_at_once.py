@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -267,6 +268,34 @@ def test_what_a_heavy_load_left_queued_is_packed_too(tmp_path, monkeypatch):
     asyncio.run(main())
     packed = filter(is_archive, log_files(tmp_path / "s"))
     assert max(map(listing.last_seq_of, packed)) > 90_000
+
+
+def test_no_log_waits_for_two_rounds(tmp_path, monkeypatch):
+    """A killed hub would lose twice as much of it."""
+    turns = []
+
+    def slow_turn(appender, turn_s):
+        turns.append(appender)
+        time.sleep(0.001)
+        return False
+
+    async def main():
+        flusher = writer.LogFlusher()
+        folders = [LogFolder(tmp_path / f"s{number}", DEFAULT) for number in range(12)]
+        logs = [writer.LogWriter(folder, "utf-8", 0, flusher) for folder in folders]
+        for log in logs[:-1]:
+            log.add(Received(0, b"line\n", 0))
+        while not turns:
+            await asyncio.sleep(0)
+        logs[-1].add(Received(0, b"late\n", 0))
+        while len(turns) < 2 * len(logs):
+            await asyncio.sleep(0.01)
+        for log in logs:
+            await log.close()
+        assert turns[: 2 * len(logs)] == 2 * [log.appender for log in logs]
+
+    monkeypatch.setattr(LogAppender, "routine_turn", slow_turn)
+    asyncio.run(main())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux polls")

@@ -54,13 +54,18 @@ class LogFlusher:
     def __init__(self) -> None:
         self.is_behind = False
         """Records arrive faster than they are written."""
-        self._writers: set[LogWriter] = set()
+        self._writers: dict[LogWriter, None] = {}
+        """In the order of their turns, which must last, or a log could wait for two rounds."""
+        self._waiting = deque[LogAppender]()
+        """Those that have yet to get their turn in this round."""
         self._busy: set[LogWriter] = set()
         self._thread = ThreadPoolExecutor(1, "logs")
         self._task: asyncio.Task[None] | None = None
 
     def include(self, writer: "LogWriter") -> None:
-        self._writers.add(writer)
+        if writer not in self._writers:
+            self._writers[writer] = None
+            self._waiting.append(writer.appender)
         if self._task is None:
             self._task = asyncio.create_task(self._run())
 
@@ -74,7 +79,8 @@ class LogFlusher:
                 round_s = _CROWDED_WRITE_EVERY_S if is_crowded else WRITE_EVERY_S
                 due = time.monotonic() + round_s
                 self.is_behind = await self._round(load, round_s)
-                self._writers = {each for each in list(self._writers) if each.wants_another_turn()}
+                staying = [each for each in list(self._writers) if each.wants_another_turn()]
+                self._writers = dict.fromkeys(staying)
         finally:
             self._task, self.is_behind = None, False
             self._set_busy(set())
@@ -95,7 +101,8 @@ class LogFlusher:
         """Say whether any log could not finish in its turn."""
         appenders = [writer.appender for writer in self._writers]
         slot_s = 0 if self.is_behind else min(round_s / len(appenders), _LONGEST_SLOT_S)
-        is_behind, started, waiting = False, time.monotonic(), deque(appenders)
+        is_behind, started = False, time.monotonic()
+        waiting = self._waiting = deque(appenders)
         is_one_of_many = len(appenders) >= _MANY_LOGS
         while waiting:
             await asyncio.sleep(
