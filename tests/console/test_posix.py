@@ -1,6 +1,7 @@
 """`run` in real POSIX shells, on a narrow terminal with a coloured prompt."""
 
 import json
+import os
 import time
 
 import pytest
@@ -93,6 +94,15 @@ def test_a_cancelled_call_interrupts_its_command(run, agent, device):
     device.expect(b"$?\r")
     call.cancel()
     device.expect(b"\x03")
+    assert run("echo again")["output"] == "again\n"
+
+
+@only_bash
+def test_a_cancelled_call_ends_a_command_that_ctrl_c_does_not(run, agent, device, tmp_path):
+    os.mkfifo(ready := tmp_path / "ready")
+    call = agent.start("run", command=f"""sh -c 'trap "" INT; : >{ready}; sleep 600'""")
+    ready.read_text()
+    call.cancel()
     assert run("echo again")["output"] == "again\n"
 
 

@@ -8,6 +8,7 @@ async with open_console(connection, client, "put_file") as console:
     done = await console.finish()
 """
 
+import asyncio
 import contextlib
 import re
 import time
@@ -59,7 +60,13 @@ class Console:
         """Run a command that takes no input."""
         await self.type(command, has_input=False)
         await self.enter()
-        return await self.finish(timeout_ms)
+        try:
+            return await self.finish(timeout_ms)
+        except asyncio.CancelledError:
+            if self.is_running:  # One Ctrl-C is lost if it comes while the shell starts a program.
+                with contextlib.suppress(HubError):
+                    await self.interrupt()
+            raise
 
     async def type(self, command: str, *, has_input: bool = True) -> None:
         """All of a command but Enter. It reads the echo, so divert the traffic only after it."""
