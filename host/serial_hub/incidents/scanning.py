@@ -22,7 +22,7 @@ from serial_hub.text.lines import without_escapes
 # After these the device may have done anything. The texts are for finding their entries.
 _BREAKS = {"gap": "bytes missing: ", "opened": "opened "}
 _ENTRIES_BEFORE = 2 * LINES_BEFORE
-_FEW_ENTRIES = 64
+_FEW_ENTRIES = 32
 
 _decoder = msgspec.msgpack.Decoder(list[Entry])
 
@@ -42,12 +42,10 @@ class EntryScanner:
         self._unfinished = ""
 
     def feed(self, entries: Sequence[Entry]) -> list[Incident]:
-        received = [entry.line for entry in entries if entry.dir == "rx"]
-        # With nothing between them, so that a text is found wherever its line was cut.
-        text = self._unfinished + "".join(received)
+        received = [entry for entry in entries if entry.dir == "rx"]
         recogniser = self.recogniser
         has_break = len(received) < len(entries) and any(e.event in _BREAKS for e in entries)
-        if not (has_break or recogniser.is_in_dump or _may_start_in(recogniser.rules, text)):
+        if not (has_break or recogniser.is_in_dump or self._may_start_in(received)):
             self.pass_over(entries)
             return []
         if len(entries) > _FEW_ENTRIES:  # Most of them can still be passed over.
@@ -85,6 +83,16 @@ class EntryScanner:
         self._has_skipped |= after_others
         self._passed_count += len(entries)
         self._note_end(entries)
+
+    def _may_start_in(self, received: list[Entry]) -> bool:
+        rules = self.recogniser.rules
+        if not self._unfinished:
+            whole = [entry.line for entry in received if not entry.cut]
+            text = "\r\n".join([*whole, ""])
+            if len(whole) == len(received) and not _has_inner_escapes(text.encode()):
+                return rules.may_start_in(text)
+        # With nothing between them, so that a text is found wherever its line was cut.
+        return _may_start_in(rules, self._unfinished + "".join(entry.line for entry in received))
 
     def _note_end(self, entries: Sequence[Entry]) -> None:
         rest = ""
