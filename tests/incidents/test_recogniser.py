@@ -10,6 +10,7 @@ from support.crashes import ESP_BOOT, ESP_END, GURU, OOPS, ZEPHYR
 TRACE = "0x400d1a2b 0x400d2c3d 0x40088e4f"
 ABORT = "abort() was called at PC 0x400d7001 on core 0\n"
 GURU_HEAD = "Guru Meditation Error: Core  0 panic'ed "
+LINUX_BOOT = "[    0.000000] Booting Linux on physical CPU 0x0\n[    0.000000] Linux version 6.1\n"
 CRASHES = [
     (GURU, "panic (LoadProhibited)", TRACE),
     (
@@ -194,13 +195,43 @@ def test_a_crash_that_interrupts_a_line_counts_once_its_dump_follows():
     assert (crash.cause, crash.uptime_ms) == ("LoadProhibited", 4000)
 
 
-def test_what_dmesg_repeats_counts_once_and_what_is_new_still_counts():
-    boot = "[    0.000000] Booting Linux on physical CPU 0x0\n[    0.000000] Linux version 6.1\n"
+@pytest.mark.parametrize(
+    ("command", "tag"),
+    [
+        ("dmesg", ""),
+        ("cat /proc/kmsg", "<6>"),
+        ("logread", "Fri Jan  1 10:00:00 2027 kern.info kernel: "),
+        ("tail -n 500 /var/log/kern.log", "Jan  1 10:00:00 pump kernel: "),
+    ],
+)
+def test_what_a_command_repeats_counts_once_and_what_is_new_still_counts(command, tag):
     oops = OOPS.rpartition("[   41.250700]")[0]
     later = oops.replace("41.25", "97.25")
-    found = recognised(boot, "# ", oops, "# dmesg\n", boot, oops, later, "# reboot\n", boot, oops)
+    repeated = "".join(tag + line for line in (LINUX_BOOT + oops).splitlines(keepends=True))
+    found = recognised(
+        *(LINUX_BOOT, "# ", oops, f"# {command}\n", repeated, later),
+        *("# reboot\n", LINUX_BOOT, oops),
+    )
     assert [each.kind for each in found] == ["boot", "oops", "oops", "boot", "oops"]
     assert [each.uptime_ms for each in found if each.is_crash] == [41250, 97250, 41250]
+
+
+@pytest.mark.parametrize("file", ["/sys/fs/pstore/*", "console-ramoops-0"])
+def test_a_crash_that_is_read_back_after_the_reboot_counts_once(file):
+    found = recognised(LINUX_BOOT, OOPS, LINUX_BOOT, f"# cat {file}\n", LINUX_BOOT, OOPS)
+    assert [each.kind for each in found] == ["boot", "oops", "boot"]
+
+
+@pytest.mark.parametrize(
+    "compiler", ["aarch64-poky-linux-gcc (GCC) 13.2.0", "clang version 17.0.6"]
+)
+def test_u_boots_version_is_no_boot_but_a_hang_after_its_banner_is(compiler):
+    banner = "U-Boot 2024.01 (Jan 08 2024 - 10:00:00 +0000)\n\n"
+    text = f"{banner}DRAM:  1 GiB\n=> version\n{banner}{compiler}\n=> reset\n{banner}"
+    recogniser = Recogniser(load_rules())
+    assert [each.kind for each in recogniser.feed(text)] == ["boot"]
+    assert recogniser.pending.kind == "boot"
+    assert len(recognised(*text)) == 2
 
 
 @pytest.mark.parametrize(

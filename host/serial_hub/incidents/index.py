@@ -106,7 +106,7 @@ class Index:
         self._stop_scan.set()
 
     def catch_up(self, make_view: Callable[[], LogView], rules: Rules) -> History:
-        """All that is known, with a crash that is still being printed."""
+        """All that is known, with a boot or a crash that is still being printed."""
         with self._scan_lock:
             view = make_view()
             first, last = view.first(), view.last()
@@ -124,7 +124,7 @@ class Index:
                     if not stop.is_set():
                         self._merge(found, end)
         with self._lock:
-            pending = self._scanner.recogniser.crash if self._scanner else None
+            pending = self._scanner.recogniser.pending if self._scanner else None
             incidents = [*self._stored.incidents, *filter(None, [pending])]
             return History(list(map(copy.copy, incidents)), self._stored.dropped_until_ts)
 
@@ -168,7 +168,7 @@ class Index:
     def _scanned_to(self) -> int:
         if not self._scanner or self._stored.next_seq < self._watched.start:
             return self._stored.next_seq
-        pending = self._scanner.recogniser.crash
+        pending = self._scanner.recogniser.pending
         return pending.seq if pending else self._watched.stop
 
     def _save(self) -> None:

@@ -10,7 +10,7 @@ from collections import deque
 from typing import NamedTuple
 
 from serial_hub.incidents.incident import BOOT, Incident, PrintedFrame
-from serial_hub.incidents.rules import REPLAY, BootRule, CrashRule, Dump, Groups, Rules
+from serial_hub.incidents.rules import REPLAYS, BootRule, CrashRule, Dump, Expression, Groups, Rules
 from serial_hub.text.lines import shown
 
 LINES_BEFORE = 20
@@ -28,6 +28,7 @@ _REGISTERS = ("pc", "lr", "caller")
 
 _LINE_END = re.compile(r"[\r\n]+")
 _KERNEL_STAMP = re.compile(r"\[ *(\d{1,9}\.\d{6})\]")
+_SYSLOG_TAG = "kernel: ["
 # What loggers put before a message. The kernel's and Zephyr's may interrupt a prompt or a line.
 _PREFIX = re.compile(
     r"""(?: [^"']*? \[\ *(?P<seconds>\d{1,9}\.\d{6})\] (?:\[\ *[CT]\d+\])?
@@ -114,20 +115,28 @@ class _Crash:
         self.incident.frames = self._trace[::step] or (registers if has_registers else [])
 
 
+class _UnsureBoot(NamedTuple):
+    """The next line may show it to be none. The boot before it, and its stage, then go on."""
+
+    incident: Incident
+    cancel: Expression
+    before: tuple[Incident | None, int | None]
+
+
 class _Replays:
-    """Knows a kernel's line by its timestamp and text, when `dmesg` prints it again."""
+    """Knows a kernel's line by its timestamp and text, when a command prints it again."""
 
     def __init__(self) -> None:
         self._lines = deque[str](maxlen=_MAX_KERNEL_LINES)
-        self._is_asked_for = False
+        self.is_asked_for = False
 
     def is_repeat(self, text: str) -> bool:
         if not (stamp := _KERNEL_STAMP.search(text)):
-            self._is_asked_for |= REPLAY in text
+            self.is_asked_for |= _asks_for_replay(text)
             return False
         # `dmesg` has no prompt before the timestamp, and may have no caller's id after it.
         line = stamp[1] + _split(text)[0]
-        if self._is_asked_for and line in self._lines:
+        if (self.is_asked_for or _SYSLOG_TAG in text) and line in self._lines:
             return True
         self._lines.append(line)
         return False
@@ -141,6 +150,7 @@ class Recogniser:
         self._crash: _Crash | None = None
         self._boot: Incident | None = None
         self._boot_stage: int | None = None
+        self._unsure_boot: _UnsureBoot | None = None
         self._replays = _Replays()
         self._found: list[Incident] = []
 
@@ -153,14 +163,20 @@ class Recogniser:
         return crash.incident if crash and is_known and not crash.has_ended else None
 
     @property
-    def is_in_dump(self) -> bool:
+    def pending(self) -> Incident | None:
+        """That crash, or a boot that no line has followed yet."""
+        return self._unsure_boot.incident if self._unsure_boot else self.crash
+
+    @property
+    def needs_every_line(self) -> bool:
         """If not, lines without any of the rules' `texts` can start nothing."""
-        return self._crash is not None
+        return bool(self._crash or self._unsure_boot)
 
     def feed(self, text: str, ts: int = 0, seq: int = 0) -> list[Incident]:
         """Take any piece of text as it came, and return the incidents that it completes.
 
-        A boot is returned at its first line. Its later stages may still fill in its cause.
+        A boot is returned at its first line, or at the second if that could cancel it. Its later
+        stages may still fill in its cause.
         """
         *whole, rest = _LINE_END.split(text)
         for part in whole:
@@ -174,6 +190,7 @@ class Recogniser:
     def finish(self) -> list[Incident]:
         """At the end of the text, or at a gap in it, which may hide a boot."""
         self._end_line()
+        self._settle_boot("")
         self._close()
         self._boot = self._boot_stage = None
         self._recent.clear()
@@ -195,6 +212,7 @@ class Recogniser:
         raw, self._unfinished = self._unfinished, _Line("", 0, 0)
         if text := shown(raw.text).rstrip():
             line = _Line(text, raw.ts, raw.seq)
+            self._settle_boot(text)
             if self._crash and self._crash.is_over(line):
                 self._close()
             if self._crash or self.rules.may_start_in(text):
@@ -279,18 +297,30 @@ class Recogniser:
             if rule.only_joins or self._is_replayed(line):
                 return
             self._close()
-            self._replays = _Replays()
-            self._boot = boot = Incident(BOOT, "", line.ts, line.seq, line.seq)
-            self._found.append(boot)
+            self._replays.is_asked_for = False
+            boot = Incident(BOOT, "", line.ts, line.seq, line.seq)
+            if rule.cancel:
+                self._unsure_boot = _UnsureBoot(boot, rule.cancel, (self._boot, stage))
+            else:
+                self._found.append(boot)
+            self._boot = boot
         self._boot_stage = rule.stage
         for cause in groups.get("cause", [])[:1]:
             boot.cause = boot.cause or rule.names.get(cause, cause)[:_MAX_CAUSE_CHARS]
         boot.elf_sha256 = next(iter(groups.get("elf_sha256", [])), boot.elf_sha256)
 
+    def _settle_boot(self, next_line: str) -> None:
+        unsure, self._unsure_boot = self._unsure_boot, None
+        if unsure and unsure.cancel.search(_split(next_line)[0]):
+            self._boot, self._boot_stage = unsure.before
+        elif unsure:
+            self._found.append(unsure.incident)
+
     def _is_replayed(self, boot: _Line) -> bool:
-        """Every boot has the same timestamps, so only the command just before it tells."""
+        """Every boot has the same timestamps, so only syslog's tag or the command before tells."""
         before = list(self._recent)[-_LINES_TO_REPLAY:]
-        return bool(_KERNEL_STAMP.search(boot.text)) and any(REPLAY in e.text for e in before)
+        is_asked_for = any(_asks_for_replay(each.text) for each in before)
+        return bool(_KERNEL_STAMP.search(boot.text)) and (is_asked_for or _SYSLOG_TAG in boot.text)
 
     def _uptime_ms(self, line: _Line) -> int | None:
         """By the device's last timestamp since its boot, or else by the time of that boot."""
@@ -314,6 +344,10 @@ class Recogniser:
         if self._crash:
             self._end(self._crash)
         self._crash = None
+
+
+def _asks_for_replay(text: str) -> bool:
+    return any(command in text for command in REPLAYS)
 
 
 def _first_of(groups: Groups) -> dict[str, str]:

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 USER_FILE_NAME = "incidents.toml"
 MAX_RULES = 200
-REPLAY = "dmesg"
-"""The command that prints a kernel's boot and its crashes again."""
+REPLAYS = ("dmesg", "/proc/kmsg", "/pstore", "-ramoops")
+"""Of the commands that print a kernel's boot and its crashes again."""
 _MATCH_LIMIT_S = 0.25
 _MAX_TIMEOUTS = 3
 _TOP_LEVEL = ("format", "boot", "crash", "dump")
@@ -76,6 +76,7 @@ class Rule(msgspec.Struct, kw_only=True, dict=True):
 class BootRule(Rule, kw_only=True):
     stage: int = 1
     only_joins: bool = False
+    cancel: Expression | None = None
 
 
 class CrashRule(Rule, kw_only=True):
@@ -109,7 +110,7 @@ class Rules:
         for file in files:
             self._add(file, is_ours=file is files[0])
         self.digest = hashlib.sha256("".join(file.text for file in files).encode()).hexdigest()[:16]
-        self.texts = sorted({REPLAY, *(text for rule in self.starts for text in rule.texts)})
+        self.texts = sorted({*REPLAYS, *(text for rule in self.starts for text in rule.texts)})
         """The first line of every incident, and the command for a replay, has one of these."""
         self._encoded_texts = tuple(map(str.encode, self.texts))
 
@@ -152,6 +153,8 @@ class Rules:
 def _expressions(table: object) -> list[Expression]:
     if isinstance(table, Dump):
         return [*table.lines, *filter(None, [table.end, table.cancel, table.aftermath])]
+    if isinstance(table, BootRule) and table.cancel:
+        return [table.expression, table.cancel]
     return [table.expression] if isinstance(table, Rule) else []
 
 

@@ -45,7 +45,7 @@ class EntryScanner:
         received = [entry for entry in entries if entry.dir == "rx"]
         recogniser = self.recogniser
         has_break = len(received) < len(entries) and any(e.event in _BREAKS for e in entries)
-        if not (has_break or recogniser.is_in_dump or self._may_start_in(received)):
+        if not (has_break or recogniser.needs_every_line or self._may_start_in(received)):
             self.pass_over(entries)
             return []
         if len(entries) > _FEW_ENTRIES:  # Most of them can still be passed over.
@@ -66,7 +66,7 @@ class EntryScanner:
         text = self._unfinished + lines.data.decode(lines.charset, "replace")
         if self._unfinished or _has_inner_escapes(lines.data):
             text = without_escapes(text)
-        if self.recogniser.is_in_dump or self.recogniser.rules.may_start_in(text):
+        if self.recogniser.needs_every_line or self.recogniser.rules.may_start_in(text):
             return self.feed(lines.entries())
         if len(lines.sizes) >= _ENTRIES_BEFORE:
             self._passed.clear()
@@ -133,10 +133,10 @@ def scan(view: LogView, rules: Rules, seqs: range, stop: threading.Event) -> Ite
                 passed = [entry for entry in earlier if entry.seq >= next_seq][::-1]
             scanner.pass_over(passed, after_others=True)
         yield from feed(block)
-        if scanner.recogniser.is_in_dump:
+        if scanner.recogniser.needs_every_line:
             for following in view.blocks(next_seq, descending=False, last_seq=seqs.stop - 1):
                 yield from feed(following)
-                if stop.is_set() or not scanner.recogniser.is_in_dump:
+                if stop.is_set() or not scanner.recogniser.needs_every_line:
                     break
     yield from scanner.recogniser.finish()
 
@@ -152,7 +152,7 @@ class StreamScanner:
 
     @property
     def incidents(self) -> list[Incident]:
-        return [*self.ended, *filter(None, [self._recogniser.crash])]
+        return [*self.ended, *filter(None, [self._recogniser.pending])]
 
     def add(self, piece: Piece) -> None:
         recogniser = self._recogniser
@@ -163,7 +163,7 @@ class StreamScanner:
         text = self._unfinished + self._decoder.decode(piece.data)
         end = max(text.rfind("\n"), text.rfind("\r")) + 1
         text, self._unfinished = text[:end], text[end:][-MAX_LINE_CHARS:]
-        if recogniser.is_in_dump or _may_start_in(recogniser.rules, text):
+        if recogniser.needs_every_line or _may_start_in(recogniser.rules, text):
             self.ended += recogniser.feed(text)
 
 
