@@ -150,7 +150,7 @@ class Rfc2217Client(SocketClient):
     async def _drive(self, steps: list[LineStep]) -> bool:
         levels = self.port.levels
         # Where there are no lines, clients are humoured: pyserial would refuse to go on.
-        if levels is None or all(step.applied_to(levels) == levels for step in steps):
+        if levels is None or all(levels.after(step) == levels for step in steps):
             return True
         try:
             await self.in_turn(lambda: self.port.set_lines(steps, self.connection))

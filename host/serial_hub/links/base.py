@@ -61,6 +61,13 @@ class Levels:
     dtr: bool = True
     rts: bool = True
 
+    def after(self, *steps: "LineStep") -> "Levels":
+        dtr, rts = self.dtr, self.rts
+        for step in steps:
+            dtr = dtr if step.dtr is None else step.dtr
+            rts = rts if step.rts is None else step.rts
+        return Levels(dtr, rts)
+
 
 @dataclass(frozen=True)
 class LineStep:
@@ -69,12 +76,6 @@ class LineStep:
     dtr: bool | None = None
     rts: bool | None = None
     hold_ms: int = 0
-
-    def applied_to(self, levels: Levels) -> Levels:
-        return Levels(
-            levels.dtr if self.dtr is None else self.dtr,
-            levels.rts if self.rts is None else self.rts,
-        )
 
 
 @dataclass

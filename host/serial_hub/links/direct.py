@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 from abc import abstractmethod
 from collections.abc import Sequence
 
@@ -39,10 +38,10 @@ class DirectLink(Link):
 
     async def set_lines(self, steps: Sequence[LineStep], deadline: float) -> None:
         levels = self._present_levels()
-        final = functools.reduce(lambda before, step: step.applied_to(before), steps, levels)
+        final = levels.after(*steps)
         try:
             for step in steps:
-                levels = step.applied_to(levels)
+                levels = levels.after(step)
                 await self._drive(levels)
                 if step.hold_ms:
                     await asyncio.sleep(step.hold_ms / 1000)

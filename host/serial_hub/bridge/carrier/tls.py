@@ -21,9 +21,7 @@ class Tls(asyncio.Protocol):
         """Gets the plain bytes, and the end."""
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._ssl = pinning_context().wrap_bio(self._incoming, self._outgoing)
-        self._handshake: asyncio.Future[Exception | None] = (
-            asyncio.get_running_loop().create_future()
-        )
+        self._handshake: asyncio.Future[Exception | None] = asyncio.Future()
 
     @classmethod
     async def start(cls, stream: asyncio.Transport) -> Self:

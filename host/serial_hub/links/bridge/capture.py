@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from serial_hub.bridge.codec import Message, Op
-from serial_hub.bridge.session import RefusedError, Session
+from serial_hub.bridge.session import LinkLostError, RefusedError, Session
 from serial_hub.links.base import Backlog, Recorder, Sink
 from serial_hub.pieces import now_ms
 
@@ -80,10 +80,11 @@ class Capture:
         self._check_caught_up(session)
 
     async def file_backlog(self, session: Session) -> None:
-        while self._backlog and self._backlog_stretches:
-            await self._export(session, self._backlog_stretches[0], self._backlog)
-            self._backlog_stretches.popleft()
-        self._end_backlog()
+        with contextlib.suppress(LinkLostError):  # The next session goes on from there.
+            while self._backlog and self._backlog_stretches:
+                await self._export(session, self._backlog_stretches[0], self._backlog)
+                self._backlog_stretches.popleft()
+            self._end_backlog()
 
     def confirm(self, stored: int) -> bool:
         """Let the bridge know that it need not keep what lies before this stream offset.
@@ -143,7 +144,7 @@ class Capture:
 
     async def _plan(self, session: Session, resumed: _Stretch | None) -> list[_Stretch]:
         """What the bridge holds past the place where the log ends. The present boot comes last."""
-        spans = await _spans(session)
+        spans = await list_spans(session)
         boots = [span["boot"] for span in spans]
         if resumed and resumed.boot in boots:
             del spans[: boots.index(resumed.boot)]
@@ -173,7 +174,7 @@ class Capture:
         if stretch.next < stretch.end:
             # The bridge has restarted since it listed that boot, and has only what was journaled.
             with contextlib.suppress(RefusedError):
-                for span in await _spans(session):
+                for span in await list_spans(session):
                     if span["boot"] == stretch.boot and stretch.next < span["end"] < stretch.end:
                         await self._export_to(span["end"], session, stretch, recorder)
             recorder.missing(stretch.end - stretch.next, "bridge_restarted", now_ms())
@@ -292,7 +293,7 @@ class Capture:
         self._bookmark(stretch, recorder)
 
 
-async def _spans(session: Session) -> list[Message]:
+async def list_spans(session: Session) -> list[Message]:
     spans: list[Message] = []
     await session.ask(Op.LOG_QUERY, spans.append, uart=session.endpoint.uart)
     return spans

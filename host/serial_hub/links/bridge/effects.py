@@ -12,10 +12,6 @@ from serial_hub.bridge.session import PartHandler, Session
 WITHDRAW_LIMIT_S = 2.0
 
 
-def _future() -> asyncio.Future[Message | None]:
-    return asyncio.get_running_loop().create_future()
-
-
 @dataclass(eq=False)
 class Effect:
     request: Message
@@ -23,9 +19,9 @@ class Effect:
     on_part: PartHandler = lambda part: None
     for_any_device: bool = False
     """It restores the port's own settings or levels, so a replug does not stop it."""
-    outcome: asyncio.Future[Message | None] = field(default_factory=_future)
+    outcome: asyncio.Future[Message | None] = field(default_factory=asyncio.Future)
     """The reply that says whether it happened, or None if that can never be known."""
-    verdict: asyncio.Future[Message | None] = field(default_factory=_future)
+    verdict: asyncio.Future[Message | None] = field(default_factory=asyncio.Future)
     """A TRANSACT's final reply, or None if the link was lost during its watch."""
     n: int | None = None
     """Given when it is first sent."""

@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import dataclasses
-import functools
 import itertools
 import secrets
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from serial_hub.bridge import backoff, search
@@ -24,7 +23,7 @@ from serial_hub.links.base import (
     Sink,
     Verdict,
 )
-from serial_hub.links.bridge.capture import Capture
+from serial_hub.links.bridge.capture import Capture, list_spans
 from serial_hub.links.bridge.effects import Effect, Effects
 from serial_hub.links.bridge.heartbeat import Heartbeat
 from serial_hub.pieces import now_ms
@@ -93,7 +92,7 @@ class BridgeLink(Link):
         self._effects.attach(self._session)
         setup = self._setup_effects()
         self._effects.submit(setup)
-        await asyncio.wait([*(effect.outcome for effect in setup)], timeout=SETUP_LIMIT_S)
+        await asyncio.wait([effect.outcome for effect in setup], timeout=SETUP_LIMIT_S)
         replies = [self._reply(effect) for effect in setup]
         self._note_applied(replies[0])
         self._capture = Capture(sink, self._effects.on_unplug)
@@ -150,12 +149,11 @@ class BridgeLink(Link):
     async def set_lines(self, steps: Sequence[LineStep], deadline: float) -> None:
         effect = Effect(_lines_request(steps), deadline)
         try:
-            await self._run(effect)
+            reply = await self._run(effect)
         except asyncio.CancelledError:
             if self.levels and effect.n:
-                self.levels = functools.reduce(lambda at, s: s.applied_to(at), steps, self.levels)
+                self.levels = self.levels.after(*steps)
             raise
-        reply = self._reply(effect)
         self.levels = Levels(reply["dtr"], reply["rts"])
 
     async def send_break(self, duration_ms: int, deadline: float) -> None:
@@ -192,30 +190,26 @@ class BridgeLink(Link):
         return status
 
     async def far_log_stats(self) -> dict[str, Any]:
-        async with self._greeted() as session:
-            stats = await session.ask(Op.LOG_STATS, uart=session.endpoint.uart)
+        session = await self._greeted()
+        stats = await session.ask(Op.LOG_STATS, uart=session.endpoint.uart)
         return {name: value for name, value in stats.items() if name != "id"}
 
     async def clear_far_log(self) -> int:
-        async with self._greeted() as session:
-            spans: list[Message] = []
-            await session.ask(Op.LOG_QUERY, spans.append, uart=session.endpoint.uart)
-            end = spans[-1]["end"]
-            if self._capture:
-                # Bytes that are still on their way to an open port are not part of its log yet.
-                end = min(end, self._sink.end - self._capture.shift)
-            reply = await session.ask(
-                Op.LOG_CLEAR, uart=session.endpoint.uart, boot=spans[-1]["boot"], end=end
-            )
+        session = await self._greeted()
+        present = (await list_spans(session))[-1]
+        boot, end = present["boot"], present["end"]
+        if self._capture:
+            # Bytes that are still on their way to an open port are not part of its log yet.
+            end = min(end, self._sink.end - self._capture.shift)
+        reply = await session.ask(Op.LOG_CLEAR, uart=session.endpoint.uart, boot=boot, end=end)
         return int(reply["cleared"])
 
-    @contextlib.asynccontextmanager
-    async def _greeted(self) -> AsyncIterator[Session]:
+    async def _greeted(self) -> Session:
         if self._capture is None:
             await self._session.greet()
         elif not self._attached.is_set():
             raise LinkLostError(f"the link to {self.address} is down")
-        yield self._session
+        return self._session
 
     async def _claim(self, session: Session) -> Message:
         return await session.greet(self._user, uart=session.endpoint.uart, epoch=self._epoch)
@@ -272,7 +266,7 @@ class BridgeLink(Link):
     async def _keep_alive(self, capture: Capture) -> None:
         while True:
             session = self._session
-            filing = asyncio.create_task(self._file_backlog(capture, session))
+            filing = asyncio.create_task(capture.file_backlog(session))
             try:
                 await asyncio.wait([session.lost])
             finally:
@@ -283,10 +277,6 @@ class BridgeLink(Link):
                 cause = "reconnecting to tell the bridge who uses it"
             self._sink.set_outage(cause, now_ms())
             await self._reconnect(capture)
-
-    async def _file_backlog(self, capture: Capture, session: Session) -> None:
-        with contextlib.suppress(LinkLostError):
-            await capture.file_backlog(session)
 
     async def _reconnect(self, capture: Capture) -> None:
         for pause_s in backoff.pauses(FIRST_RETRY_S, LAST_RETRY_S):
