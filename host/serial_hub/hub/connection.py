@@ -54,6 +54,8 @@ class Client:
     """It is gone, and its connections are kept a little longer for a successor."""
     access: Access | None = None
     """What it is limited to, if it came with a key that `serial-hub user add` added."""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The variables that its settings came from, where a profile's password may be too."""
 
     @property
     def grant(self) -> Grant | None:
@@ -68,9 +70,6 @@ class Client:
         if program.startswith(f"{self.user} (") or (label and self.user == identity.account()):
             return program
         return f"{self.user} ({program if number == 1 else f'{program} {number}'})"
-
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The variables that its settings came from, where a profile's password may be too."""
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
@@ -20,7 +21,6 @@ from serial_hub.logs.records import Event, gap_event
 from serial_hub.pieces import now_ms
 
 _RENAME_LIMIT_S = 3.0
-_BROKE_OFF = "the log broke off here, and may lack the last writes"
 
 logger = logging.getLogger(__name__)
 
@@ -126,10 +126,8 @@ class Port:
 
     async def open(self, settings: Mapping[str, Any], by: str) -> None:
         log = self.recording.log
-        if not log.ended_cleanly and self.link.records_alone:
-            self.note("unclean_stop", _BROKE_OFF)
-        elif not log.ended_cleanly:
-            self.recording.missing(None, "unclean_stop", now_ms())
+        if not log.ended_cleanly:
+            self.recording.record(unclean_stop(self.end, records_alone=self.link.records_alone))
         if self.link.records_alone:
             log.report_syncs(self.link.stored)
         self.link.show_user(by)
@@ -224,7 +222,7 @@ class Port:
     async def reconfigure(self, changes: Mapping[str, Any], writer: PortUser) -> None:
         turn = self.after(self.lease.held(writer, "reconfigure"))
         async with turn, self._on_wire("a change of settings"):
-            settings = LineSettings(**{**vars(self.settings), **changes})
+            settings = dataclasses.replace(self.settings, **changes)
             if settings != self.settings:
                 await self.link.configure(settings)
                 self.note("reconfigured", f"reconfigured to {settings}", writer.name)
@@ -326,9 +324,10 @@ class Port:
 
 
 def unclean_stop(offset: int, *, records_alone: bool) -> Event:
-    """What `Port.open` logs where the last hub died, for a log whose port is closed."""
+    """What is logged where the last hub died."""
     if records_alone:
-        return Event(offset, "unclean_stop", _BROKE_OFF, now_ms())
+        text = "the log broke off here, and may lack the last writes"
+        return Event(offset, "unclean_stop", text, now_ms())
     return gap_event(offset, None, "unclean_stop", now_ms())
 
 

@@ -82,8 +82,8 @@ class Recording(_LogRecorder):
         log: LogWriter,
         log_view: Callable[[int], Awaitable[LogView]],
         capacity: int,
-        windows: Sequence[Window] = (),
-        earlier: bytes = b"",
+        windows: Sequence[Window],
+        earlier: bytes,
     ) -> None:
         """`windows` are where a bridge may hold a secret's echo from the last time. `earlier` is
         the end of what was received then.
@@ -96,7 +96,7 @@ class Recording(_LogRecorder):
         self.redactor = Redactor(log.add, self._on_release, windows)
         self.log_view = log_view
         """Gives a view that has all before an offset."""
-        super().__init__(log.start_offset, self._record)
+        super().__init__(log.start_offset, self.record)
         self.outage: str | None = None
         self.before_receiving: Callable[[], None] = lambda: None
         self.after_receiving: Callable[[], None] = lambda: None
@@ -175,6 +175,11 @@ class Recording(_LogRecorder):
         if not self._diversion:
             self._early_writes.append((write, writer))
             self._log_writes(self.end)
+
+    def record(self, record: Record, writer: object = None) -> None:
+        self.redactor.add(record)
+        if isinstance(record, (Sent, Event)):
+            self.timeline.mark(record, writer)
 
     def set_outage(self, cause: str | None, ts: int) -> None:
         if cause and not self.outage:
@@ -256,9 +261,4 @@ class Recording(_LogRecorder):
         while self._early_writes and self._early_writes[0][0].offset <= reached:
             write, writer = self._early_writes.popleft()
             write.offset = self.end
-            self._record(write, writer)
-
-    def _record(self, record: Record, writer: object = None) -> None:
-        self.redactor.add(record)
-        if isinstance(record, (Sent, Event)):
-            self.timeline.mark(record, writer)
+            self.record(write, writer)
