@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from serial_hub.bridge import codec
-from serial_hub.bridge.endpoint import TOKEN_BYTES
+from serial_hub.bridge.endpoint import DEFAULT_PORT, TOKEN_BYTES
 
 MAGIC = b"SC"
 MAX_NAME_BYTES = 64
 MAX_UARTS = 8
-DEFAULT_PORT = 7000
 PIN_KEYS = ("tx", "rx", "rts", "cts", "de", "dtr_out", "rts_out", "en", "boot")
 LED_KINDS = ("high", "low", "rgb")
 LISTEN_KINDS = ("tcp", "ws", "kcp")

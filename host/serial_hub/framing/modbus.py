@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from serial_hub.framing.base import SILENCE_MS, Frame, Framer, Options, unsendable
 from serial_hub.framing.checksums import MODBUS_CRC
-from serial_hub.framing.modbus_fields import EXCEPTION, MOST_TO_READ, READS, fields_of
+from serial_hub.framing.modbus_fields import EXCEPTION, MOST_TO_READ, READS, fields_of, packed_size
 
 MIN_BYTES = 4
 MAX_BYTES = 256
@@ -217,8 +217,7 @@ def _data_mismatch(request: bytes, reply: bytes) -> str | None:
     if has_known_size and not _has_shape(reply, _SHAPES[function][-1]):
         return "it is not shaped like a reply"
     if function in READS and len(asked) >= 4:
-        count = int.from_bytes(asked[2:4])
-        wanted = (count + 7) // 8 if function in (1, 2) else 2 * count
+        wanted = packed_size(int.from_bytes(asked[2:4]), of_bits=function in (1, 2))
         if data[0] != wanted:
             return f"it has {data[0]} bytes of data, not {wanted}"
     repeated = _REPEATED.get(function, 0)

@@ -40,7 +40,7 @@ EXCEPTIONS = {
     10: "gateway path unavailable",
     11: "gateway target device failed to respond",
 }
-_COIL_STATES = {0x0000: 0, 0xFF00: 1}
+COIL_STATES = {0x0000: 0, 0xFF00: 1}
 
 Fields = dict[str, Any]
 
@@ -63,9 +63,9 @@ def fields_of(frame: bytes, previous: bytes) -> Fields:
 def _read(function: int, data: bytes, asked: bytes) -> Fields:
     of_bits, is_counted = function in (1, 2), _is_counted(data)
     span = _span(asked) if len(asked) >= 4 else {}
-    is_answer = is_counted and bool(span) and data[0] == _size(span["count"], of_bits)
+    is_answer = is_counted and bool(span) and data[0] == packed_size(span["count"], of_bits)
     if function == 23 and _is_counted(data[8:]) and not is_answer:
-        written = {"write_start": _words(data[4:6])[0], "values": _words(data[9:])}
+        written = {"write_start": words_in(data[4:6])[0], "values": words_in(data[9:])}
         return {"role": "request", **_span(data), **written}
     if function != 23 and len(data) == 4 and not is_answer:
         # Three bytes of coils have the size of a request, and its look if it starts at 0x03xx.
@@ -76,16 +76,16 @@ def _read(function: int, data: bytes, asked: bytes) -> Fields:
         return {}
     reply: Fields = {"role": "reply", **(span if is_answer else {})}
     if of_bits:
-        return reply | {"coils": _bits(data[1:])[: reply.get("count")]}
-    return reply | {"registers": _words(data[1:])}
+        return reply | {"coils": bits_in(data[1:])[: reply.get("count")]}
+    return reply | {"registers": words_in(data[1:])}
 
 
 def _write(function: int, data: bytes) -> Fields:
     """The reply to 5, 6 or 22 is a copy of its request, so those have no `role`."""
-    words = _words(data[:6])
+    words = words_in(data[:6])
     match function, len(data):
-        case 5, 4 if words[1] in _COIL_STATES:
-            return {"start": words[0], "count": 1, "values": [_COIL_STATES[words[1]]]}
+        case 5, 4 if words[1] in COIL_STATES:
+            return {"start": words[0], "count": 1, "values": [COIL_STATES[words[1]]]}
         case 6, 4:
             return {"start": words[0], "count": 1, "values": [words[1]]}
         case 22, 6:
@@ -93,7 +93,7 @@ def _write(function: int, data: bytes) -> Fields:
         case 15 | 16, 4:
             return {"role": "reply", **_span(data)}
         case 15 | 16, _ if _is_counted(data[4:]):
-            values = _bits(data[5:])[: words[1]] if function == 15 else _words(data[5:])
+            values = bits_in(data[5:])[: words[1]] if function == 15 else words_in(data[5:])
             return {"role": "request", **_span(data), "values": values}
     return {}
 
@@ -103,17 +103,17 @@ def _is_counted(data: bytes) -> bool:
 
 
 def _span(data: bytes) -> Fields:
-    start, count = _words(data[:4])
+    start, count = words_in(data[:4])
     return {"start": start, "count": count}
 
 
-def _size(count: int, of_bits: bool) -> int:
+def packed_size(count: int, of_bits: bool) -> int:
     return (count + 7) // 8 if of_bits else 2 * count
 
 
-def _words(data: bytes) -> list[int]:
+def words_in(data: bytes) -> list[int]:
     return list(struct.unpack_from(f">{len(data) // 2}H", data))
 
 
-def _bits(data: bytes) -> list[int]:
+def bits_in(data: bytes) -> list[int]:
     return [byte >> bit & 1 for byte in data for bit in range(8)]

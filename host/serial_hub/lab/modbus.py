@@ -7,6 +7,7 @@ import re
 import struct
 
 from serial_hub.framing.checksums import MODBUS_CRC
+from serial_hub.framing.modbus_fields import COIL_STATES, bits_in, packed_size, words_in
 from serial_hub.lab.device import VirtualDevice
 
 TABLE_SIZE = 1000
@@ -14,8 +15,6 @@ MAX_FRAME_BYTES = 256
 
 _BROADCAST = 0
 _ILLEGAL_FUNCTION, _ILLEGAL_ADDRESS, _ILLEGAL_VALUE = 1, 2, 3
-_COIL_STATES = {0x0000: 0, 0xFF00: 1}
-
 # For each function code: its table, and how many values one request may cover.
 _READS = {
     1: ("coils", 2000),
@@ -78,10 +77,10 @@ class ModbusServer(VirtualDevice):
             return bytes([len(packed)]) + packed
         if code in _MULTIPLE_WRITES:
             table[address : address + count] = _unpack(fields[5:], count, of_bits)
-        elif of_bits and number not in _COIL_STATES:
+        elif of_bits and number not in COIL_STATES:
             raise _RefusedError(_ILLEGAL_VALUE)
         else:
-            table[address] = _COIL_STATES[number] if of_bits else number
+            table[address] = COIL_STATES[number] if of_bits else number
         return fields[:4]
 
 
@@ -103,8 +102,6 @@ def _pack(values: list[int], of_bits: bool) -> bytes:
 
 
 def _unpack(packed: bytes, count: int, of_bits: bool) -> list[int]:
-    if len(packed) != ((count + 7) // 8 if of_bits else 2 * count):
+    if len(packed) != packed_size(count, of_bits):
         raise _RefusedError(_ILLEGAL_VALUE)
-    if of_bits:
-        return [packed[index // 8] >> index % 8 & 1 for index in range(count)]
-    return list(struct.unpack(f">{count}H", packed))
+    return bits_in(packed)[:count] if of_bits else words_in(packed)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from serial_hub.bridge import config_record, pairing
 from serial_hub.bridge.config_record import BadRecordError, BridgeConfig
-from serial_hub.bridge.endpoint import Endpoint, scheme_of, with_scheme
+from serial_hub.bridge.endpoint import Endpoint, with_scheme
 from serial_hub.errors import Conflict, HubError, NotFound, StorageError, Unsupported
 from serial_hub.files import storage
 from serial_hub.provisioning import ways
@@ -166,7 +166,7 @@ def _store_dial(before: BridgeConfig, record: Path, dial: Dial) -> tuple[BridgeC
 
 
 def _trust_options(config: BridgeConfig) -> list[str]:
-    if config.dial_ca or scheme_of(config.dial or "") not in ("mqtts", "wss"):
+    if config.dial_ca or config.carrier not in ways.TLS_SCHEMES:
         return []
     if not (bundle := ssl.get_default_verify_paths().cafile):
         raise NotFound("this system has no file of authorities; give the server's with --ca FILE")

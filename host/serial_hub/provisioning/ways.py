@@ -16,7 +16,7 @@ from serial_hub.provisioning.wiring import Changes
 _MAX_CA_BYTES = 5000
 _MAX_CA_FILE_BYTES = 1 << 20
 _HTTP_PORT = 80
-_TLS_SCHEMES = ("mqtts", "wss")
+TLS_SCHEMES = ("mqtts", "wss")
 _NO_LOGIN = dict.fromkeys(("dial_user", "dial_password", "dial_ca"))
 
 
@@ -38,7 +38,7 @@ def parse_listen(text: str) -> Endpoint:
 
 
 def parse_dial(text: str) -> Endpoint:
-    if scheme_of(text) not in ("mqtt", "ws", *_TLS_SCHEMES):
+    if scheme_of(text) not in ("mqtt", "ws", *TLS_SCHEMES):
         raise Invalid("--dial takes mqtt[s]://BROKER[:PORT], or ws[s]://HUB[:PORT][/PATH]")
     server = Endpoint.parse_server(text, ws_port=_HTTP_PORT)
     if server.is_broker and server.path:
@@ -80,7 +80,7 @@ def changed(config: BridgeConfig, changes: Changes) -> BridgeConfig:
         raise Invalid("a name or password is not valid text; give it in UTF-8") from None
     if config.dial_user and not config.dial:
         raise Invalid("--user is for a bridge that dials; add --dial URL")
-    if config.dial_ca and scheme_of(config.dial or "") not in _TLS_SCHEMES:
+    if config.dial_ca and config.carrier not in TLS_SCHEMES:
         raise Invalid("--ca is for a bridge that dials with TLS; add --dial mqtts://… or wss://…")
     if len(config.dial_ca or b"") > _MAX_CA_BYTES:
         raise Invalid(

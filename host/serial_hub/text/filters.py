@@ -4,14 +4,11 @@ Both go by what a line shows, so colours and erased text make no difference. A p
 expression, and ignores case unless it has a capital letter. A slow one raises TimedOut.
 """
 
-import itertools
-import operator
 import re
-from collections.abc import Iterator
 
 from serial_hub.errors import Invalid
 from serial_hub.text.levels import Level, level_of
-from serial_hub.text.lines import Run
+from serial_hub.text.lines import Run, joined
 from serial_hub.text.patterns import Pattern
 
 FILTER_PRESETS = {f"@{level.name}": level for level in Level if level is not Level.debug}
@@ -67,12 +64,7 @@ def marked(runs: list[Run], pattern: Pattern) -> list[Run]:
     styles = [style for text, style in runs for _ in text]
     for start, end in spans:
         styles[start:end] = [f"{style} {MARK}".strip() for style in styles[start:end]]
-    return list(_runs(line, styles))
-
-
-def _runs(line: str, styles: list[str]) -> Iterator[Run]:
-    for style, cells in itertools.groupby(zip(line, styles, strict=True), operator.itemgetter(1)):
-        yield "".join(character for character, _ in cells), style
+    return joined(zip(line, styles, strict=True))
 
 
 def _pattern(text: str, presets: str) -> Pattern:

@@ -7,6 +7,7 @@ and backspaces, cursor moves and erasures act as on a terminal.
 import itertools
 import operator
 import re
+from collections.abc import Iterable
 
 from serial_hub.text.printable import inert
 
@@ -83,6 +84,11 @@ def runs(line: str, *, strings: bool = True) -> list[Run]:
             text, style = token[0].replace("\r", ""), f"{colour} {weight}".strip()
             cells[column : column + len(text)] = zip(text, itertools.repeat(style))
             column += len(text)
+    return joined(cells)
+
+
+def joined(cells: Iterable[Run]) -> list[Run]:
+    """Make one run of neighbours that have the same style."""
     alike = itertools.groupby(cells, operator.itemgetter(1))
     return [("".join(map(operator.itemgetter(0), run)), style) for style, run in alike]
 
