@@ -101,9 +101,9 @@ class FlashJob:
         was_connecting = "Failed to connect" in error.cause
         # Connecting survives some late answers, so only a chip that did answer clears BOOT.
         limit_s = timeouts.get("sync_timeout" if was_connecting and tunnel.is_synced else "timeout")
-        if limit_s and tunnel.longest_delay_s > limit_s:
+        if limit_s and (delay_s := tunnel.sender.longest_delay_s) > limit_s:
             advice = (
-                f"the network or flow control held a packet up for {tunnel.longest_delay_s:.1f} s, "
+                f"the network or flow control held a packet up for {delay_s:.1f} s, "
                 f"and esptool waits {limit_s} s; check the link and flash again"
             )
         elif was_connecting and tunnel.is_synced:

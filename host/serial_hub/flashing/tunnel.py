@@ -33,15 +33,11 @@ class Tunnel:
         self.is_synced = False
         """The chip has answered from its bootloader."""
         self._connection = connection
-        self._sender = Sender(connection, baud_rate, self._pass_on)
+        self.sender = Sender(connection, baud_rate, self._pass_on)
         self._enter_bootloader = enter_bootloader
         self._client: asyncio.Future[asyncio.StreamReader] = asyncio.Future()
         self._to_esptool: asyncio.StreamWriter | None = None
         self._recent = b""
-
-    @property
-    def longest_delay_s(self) -> float:
-        return self._sender.longest_delay_s
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -61,7 +57,7 @@ class Tunnel:
         server = await asyncio.start_server(admit, "127.0.0.1", 0, limit=_MAX_PACKET_BYTES)
         self.url = f"socket://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         try:
-            with self._connection.diverted(self._sender.receive):
+            with self._connection.diverted(self.sender.receive):
                 yield
         finally:
             server.close()
@@ -81,15 +77,15 @@ class Tunnel:
                         reset_at = None
                     patience_s = _SYNC_PATIENCE_S + 2 * self._connection.port.round_trip_s
                     reset_at = reset_at or time.monotonic() + patience_s
-                await self._sender.submit(request)
-            await self._sender.flush()
+                await self.sender.submit(request)
+            await self.sender.flush()
         finally:
-            await self._sender.abandon()
+            await self.sender.abandon()
 
     async def test_link(self) -> None:
         """Time an empty packet. A stall that held up only an answer shows in no earlier write."""
         with contextlib.suppress(HubError):
-            await self._sender.write(END + END)
+            await self.sender.write(END + END)
 
     def _pass_on(self, data: bytes) -> None:
         if self._to_esptool and not self._to_esptool.is_closing():
@@ -98,7 +94,7 @@ class Tunnel:
                 if _SYNC_REPLY in self._recent:
                     self.is_synced = True
                     # Until now, a reset could take the chip off the USB.
-                    self._sender.keep_to_this_device()
+                    self.sender.keep_to_this_device()
             self._to_esptool.write(data)
 
 
