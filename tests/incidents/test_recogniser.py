@@ -11,6 +11,19 @@ TRACE = "0x400d1a2b 0x400d2c3d 0x40088e4f"
 ABORT = "abort() was called at PC 0x400d7001 on core 0\n"
 GURU_HEAD = "Guru Meditation Error: Core  0 panic'ed "
 LINUX_BOOT = "[    0.000000] Booting Linux on physical CPU 0x0\n[    0.000000] Linux version 6.1\n"
+NUTTX = (
+    "arm_hardfault: PANIC!!! Hard fault: 40000000\n"
+    "up_assert: Assertion failed at file:armv7-m/arm_hardfault.c line: 135\n"
+    f"up_registerdump: R8:{' 00000000' * 6} 08000f01 08000a10\n"
+)
+RUST_EXCEPTION = (
+    "panicked at esp-hal/src/exception_handler/mod.rs:90:5:\n"
+    "[ProCpu] Exception 'Load access fault (5)' mepc=0x42000a10, mtval=0x00000004\n"
+)
+KERNEL_PANIC = (
+    "Kernel panic - not syncing: panic_on_warn set ...\nCall trace:\n dump_backtrace+0x10/0x80\n"
+    " show_stack+0x10/0x80\n panic+0x10/0x80\n __warn.cold+0x10/0x80\n dim+0x8/0x40\n"
+)
 CRASHES = [
     (GURU, "panic (LoadProhibited)", TRACE),
     (
@@ -140,6 +153,150 @@ CRASHES = [
         "panic (no sensor)",
         TRACE,
     ),
+    (
+        "Guru Meditation Error of type StoreProhibited occurred on core  1. Exception was "
+        "unhandled.\n" + ESP_END,
+        "panic (StoreProhibited)",
+        TRACE,
+    ),
+    (
+        "Task watchdog got triggered. The following tasks did not reset the watchdog in time:\n"
+        " - pump (CPU 1)\nTasks currently running:\n",
+        "watchdog (Task watchdog: pump)",
+        "",
+    ),
+    (
+        "assert failed: dim lamp.c:7 (level < 4 && lam\n" + ESP_END,
+        "assert (level < 4 && lam)",
+        TRACE,
+    ),
+    (f"assert failed: void Lamp<{'Dimmer, ' * 22}\n" + ESP_END, "assert", TRACE),
+    (
+        "lamp/queue.c:90 (xQueueTake)- assert failed!\n" + ABORT + ESP_END,
+        "assert (xQueueTake)",
+        TRACE,
+    ),
+    (
+        "Soft WDT reset - deliberate infinite loop detected\nException (4):\nepc1=0x40201040\n",
+        "watchdog (Soft WDT reset - deliberate infinite loop detected)",
+        "0x40201040",
+    ),
+    ("Abort called\n>>>stack>>>\n", "abort (Abort called)", ""),
+    ("Panic lamp.cpp:12 dim\n>>>stack>>>\n", "abort (dim)", ""),
+    (
+        "Stack smashing detected at 0x40201040\n>>>stack>>>\n",
+        "stack_overflow (Stack smashing detected)",
+        "",
+    ),
+    (
+        "E:  ** FATAL EXCEPTION\nE:  ** CPU 0 EXCCAUSE 29 (store prohibited)\n"
+        "E:  **  PC 0x400d1a2e VADDR 0x8\nBacktrace:0x400d1a2b:0x3ffb4f10 0x400d2c3d:0x3ffb4f30\n"
+        "E: >>> ZEPHYR FATAL ERROR 0: CPU exception on CPU 0\n",
+        "fault (store prohibited)",
+        "0x400d1a2b 0x400d2c3d",
+    ),
+    (
+        "ASSERTION FAIL @ src/main.c:40\nE:  ** FATAL EXCEPTION\n"
+        "E:  ** CPU 0 EXCCAUSE 63 (zephyr exception)\nE:  **  PC 0x400d1a2e VADDR (nil)\n"
+        "E: >>> ZEPHYR FATAL ERROR 4: Kernel panic on CPU 0\n",
+        "assert (Kernel panic)",
+        "0x400d1a2e",
+    ),
+    (
+        "E:      a0: 00000003    t0: 00000000\nE:    mepc: 80000def\nE: call trace:\n"
+        "E:       0: fp: 80009000   ra: 80000def\nE:       1: ra: 80000abc [dim+0x8]\n"
+        "E: >>> ZEPHYR FATAL ERROR 3: Kernel oops on CPU 0\n",
+        "fault (Kernel oops)",
+        "0x80000def 0x80000abc",
+    ),
+    (
+        "E:  mcause: 11, Environment call from M-mode\nE:    mepc: 80000def\n"
+        "E: >>> ZEPHYR FATAL ERROR 4: Kernel panic on CPU 0\n",
+        "fault (Kernel panic)",
+        "0x80000def",
+    ),
+    (
+        "E: ELR_ELn: 0x0000000040001a20\nE:   EC:  0x26 (SP alignment fault exception)\n"
+        "E: x18: 0x0000000000000000  lr:  0x0000000040002b30\n",
+        "fault (SP alignment fault exception)",
+        "0x40001a20 0x40002b30",
+    ),
+    (
+        "++ MbedOS Error Info ++\nError Message: Assertion failed: lit\nLocation: 0x2A11\n",
+        "abort (Assertion failed: lit)",
+        "0x00002a11",
+    ),
+    (
+        "++ MbedOS Fault Handler ++\nFaultType: HardFault\nPC   : 00002A10\n"
+        "++ MbedOS Error Info ++\nError Message: Fault exception\nLocation: 0x7001\n",
+        "fault (HardFault)",
+        "0x00002a10",
+    ),
+    (
+        "Fault on thread lamp\n===== Thread stack information =====\n"
+        + "  addr: 20000a00    data: 00000001\n" * 20
+        + "  R12: 00000000  LR : 08000f01  PC : 08000a10  PSR: 61000000\n"
+        "Bus fault is caused by stacking error\nThe bus fault occurred address is 00000004\n"
+        "Show more call stack info by run: addr2line -e a.elf -afpiC 08000a10 08000efc 08000c00\n",
+        "fault (Bus fault: stacking error)",
+        "0x08000a10 0x08000efc 0x08000c00",
+    ),
+    (
+        "msh />psr: 0x61000000\n lr: 0x08000f01\n pc: 0x08000a10\nhard fault on thread: lamp\n"
+        + "lamp      20  suspend 0x00000090 0x00000400    30%   0x00000005 000\n" * 14
+        + "bus fault:\nSCB_CFSR_BFSR:0x82 PRECISERR SCB->BFAR:00000004\n",
+        "fault (bus fault)",
+        "0x08000a10 0x08000f01",
+    ),
+    ("(lit) assertion failed at function:dim, line number:7\n", "assert (lit)", ""),
+    (NUTTX, "fault (Hard fault)", "0x08000a10 0x08000f01"),
+    (
+        "_assert: Assertion failed lit: at file: lamp.c:7 task: lamp 0x8000c01\n"
+        "up_dump_register: IP: 00000000 SP: 20000a00 LR: 08000f01  PC: 08000a10\n",
+        "assert (lit)",
+        "0x08000a10 0x08000f01",
+    ),
+    (
+        "Context before hardfault:\n   lr: 0x08000f01\n   pc: 0x08000a10\nEXC_RET: 0xfffffff1\n"
+        "Hard fault occurred in ISR number 5\nIn GDB:\n  set $pc=0x8000a10\n"
+        "*** RIOT kernel panic:\nHARD FAULT HANDLER\n*** halted.\n",
+        "fault (hardfault)",
+        "0x08000a10 0x08000f01",
+    ),
+    ("*** RIOT kernel panic (3): FAILED ASSERTION.\n", "panic (FAILED ASSERTION.)", ""),
+    (
+        '"Error" handler, esr 0xbf000002\nelr: 0000000000010a10 lr : 0000000000010f00\n',
+        "exception (Error)",
+        "0x00010a10 0x00010f00",
+    ),
+    (
+        "Unhandled kernel unaligned access[#1]:\nepc   : 80200a10 dim+0x8/0x40\n",
+        "oops (Unhandled kernel unaligned access)",
+        "dim",
+    ),
+    (
+        "Unhandled fault: page domain fault (0x01b) at 0x00000010\npgd = 0a1b2c3d\n"
+        "Internal error: : 1b [#1] SMP ARM\nPC is at dim+0x8/0x40\n",
+        "oops (page domain fault)",
+        "dim",
+    ),
+    ("Oops: divide error: 0000 [#1] SMP\nEIP: dim+0x8/0x40\n", "oops (divide error)", "dim"),
+    ("BUG: KASAN: use-after-free in dim+0x8/0x40\n", "bug (KASAN: use-after-free)", ""),
+    (
+        "INFO: task kworker/u4:2:31 blocked in I/O wait for more than 120 seconds.\nCall trace:\n"
+        " __switch_to+0x10/0x80\n __schedule+0x10/0x80\n schedule+0x10/0x80\n dim+0x8/0x40\n",
+        "lockup (task kworker: blocked)",
+        "dim",
+    ),
+    (
+        "Exception occurred 'LoadProhibited'\nContext\nPC=0x42000a10       PS=0x00060010\n"
+        + "A0=0x00000000       A1=0x00000000\n" * 14
+        + "0x42000b20\n",
+        "exception (LoadProhibited)",
+        "0x42000a10 0x42000b20",
+    ),
+    (RUST_EXCEPTION, "panic (Load access fault (5))", "0x42000a10"),
+    ("!! A panic occured in 'src/main.rs', at line 8, column 5\n", "panic", ""),
 ]
 
 
@@ -162,7 +319,7 @@ def test_a_crash_is_one_incident_however_it_arrives(text, summary, frames):
 
 
 def test_crashes_that_follow_each_other_stay_apart():
-    found = recognised(*(text + "-\n" * 41 for text, _, _ in CRASHES), GURU, ZEPHYR, OOPS, OOPS)
+    found = recognised(*(text + "-\n" * 61 for text, _, _ in CRASHES), GURU, ZEPHYR, OOPS, OOPS)
     assert [str(each) for each in found[:-4]] == [summary for _, summary, _ in CRASHES]
     assert [each.kind for each in found[-4:]] == ["panic", "fault", "oops", "oops"]
 
@@ -179,6 +336,10 @@ def test_crashes_that_follow_each_other_stay_apart():
         "BUG: the LED is inverted",
         "Linux version 6.1.0 (from cat /proc/version)",
         "Reset cause: asked for at the prompt",
+        "> hardfault",
+        "upload: 0000 [#1] done",
+        "I: Bootloader chainload address offset: 0xc000",
+        'Traceback (most recent call last):\n  File "code.py", line 2\nReloadException: ',
         'Traceback (most recent call last):\n  File "main.py", line 2\nKeyboardInterrupt: ',
     ],
 )
@@ -186,8 +347,102 @@ def test_a_mention_is_no_incident(line):
     assert recognised(f"{line}\nI (60) app: all is well\n") == []
 
 
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        ("panicked at src/main.rs:8:5:\nthe len is 3 but the index is 7\n", "is 7", "is 12"),
+        (
+            'Traceback (most recent call last):\n  File "a.py", line 2\n'
+            "MemoryError: memory allocation failed, allocating 96 bytes\n",
+            *("96", "512"),
+        ),
+        ("[    7.000000] BUG: stack guard page was hit at ffffc90000abcff8\n", "abc", "def"),
+        ("[    7.000000] BUG: Bad page state in process pump  pfn:1a2b3\n", "pump", "lamp"),
+        ("INFO: task kworker/0:1:31 blocked for more than 120 seconds.\n", "0:1:31", "1:2:77"),
+        (
+            GURU_HEAD + "(Unhandled debug exception).\n"
+            "Debug exception reason: Stack canary watchpoint triggered (lamp)\n" + ESP_END,
+            *("0x400d1a2b", "0x400d7777"),
+        ),
+    ],
+)
+def test_repeats_of_a_crash_are_alike_whatever_varies_in_them(text, old, new):
+    (first,), (second,) = recognised(text), recognised(text.replace(old, new))
+    assert first.signature == second.signature
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        (KERNEL_PANIC, "dim", "pump"),
+        (NUTTX, "08000a10", "08000b20"),
+        (RUST_EXCEPTION, "42000a10", "42000b20"),
+        (ZEPHYR.replace("0x08004568", "0x00000000"), "08001235", "08002345"),
+        (GURU.replace("0x400d1a2b", "0xfffffffd"), "400d2c3d", "400d7777"),
+    ],
+)
+def test_crashes_that_only_share_a_handler_or_a_null_pointer_differ(text, old, new):
+    (first,), (second,) = recognised(text), recognised(text.replace(old, new))
+    assert first.signature != second.signature
+
+
+@pytest.mark.parametrize("cut_at", range(1, 8))
+def test_oopses_of_two_cpus_are_two_wherever_the_second_interrupts(cut_at):
+    first = OOPS.splitlines(keepends=True)[:-1]
+    other = OOPS.replace("NULL pointer dereference", "paging request").replace("#1", "#2")
+    second = other.replace("probe_lamp", "dim").splitlines(keepends=True)
+    found = recognised(*first[:cut_at], second[0], *first[cut_at:], *second[1:])
+    assert [(each.cause, *map(str, each.frames)) for each in found] == [
+        ("kernel NULL pointer dereference", "probe_lamp", "really_probe"),
+        ("kernel paging request", "dim", "really_probe"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("panic", "count"),
+    [
+        ("KASAN: panic_on_warn set ...", 1),
+        ("synchronous external abort: Fatal exception", 1),
+        ("Attempted to kill init! exitcode=0x0000000b", 1),
+        ("VFS: Unable to mount root fs", 2),
+    ],
+)
+def test_a_panic_that_a_crash_causes_is_no_other_even_after_a_long_report(panic, count):
+    oops = OOPS.partition("[   41.250600]")[0]
+    found = recognised(oops, "a held lock\n" * 200, f"Kernel panic - not syncing: {panic}\n")
+    assert len(found) == count
+
+
+def test_an_oops_after_the_trace_of_a_bug_is_another_crash():
+    bug = "[    7.000000] BUG: scheduling while atomic: lamp/31/0x00000002\n dim+0x8/0x40\n"
+    found = recognised(bug, "Oops: divide error: 0000 [#1] SMP\n")
+    assert [each.kind for each in found] == ["bug", "oops"]
+
+
+@pytest.mark.parametrize("prefix", ["os: ", "uart:~$ E: ", "[    2.500000] <err> os: "])
+def test_zephyrs_dump_is_read_in_any_log_format(prefix):
+    (crash,) = recognised(ZEPHYR.replace("[00:01:02.500,000] <err> os: ", prefix))
+    assert (crash.cause, crash.addresses[0]) == ("BUS FAULT: Precise data bus error", 0x08004568)
+
+
+@pytest.mark.parametrize(
+    "boot",
+    [
+        "*** Booting My Application v1.2.0-0a1b2c ***\n*** Using Zephyr OS v4.0.99-0a1b2c ***\n",
+        "*** Booting nRF Connect SDK v2.5.0 ***\nAttempting to boot from address 0x8200.\n"
+        "*** Booting nRF Connect SDK v2.5.0 ***\nI: Bootloader chainload address offset: 0xc000\n"
+        "*** Booting nRF Connect SDK v2.5.0 ***\n",
+        "U-Boot 1.1.4 (Jan  8 2014 - 10:00:00)\nDRAM:  64 MB\n",
+        "soft reboot\n",
+    ],
+)
+def test_each_start_of_a_chain_of_images_is_one_boot(boot):
+    assert [each.kind for each in recognised(boot, boot)] == ["boot", "boot"]
+
+
 def test_everyday_lines_are_passed_over_unread():
     assert not load_rules().may_start_in("DEBUG: INFO: default failed, reset by handler")
+    assert len(load_rules().texts) <= 52  # Each is sought in all that devices print.
 
 
 def test_a_crash_that_interrupts_a_line_counts_once_its_dump_follows():

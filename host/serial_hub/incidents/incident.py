@@ -8,7 +8,10 @@ import msgspec
 
 BOOT = "boot"
 _MOST_NAMED, _LONGEST_NAME = 4, 80
-_VARYING_NUMBER = re.compile(r"0x[0-9a-fA-F]{5,}|\d{4,}")
+_VARYING_NUMBER = re.compile(r"0x[0-9a-fA-F]{5,}|\b[0-9a-f]{8,}\b|\d{4,}|\d+(?= bytes)")
+_ANY_NUMBER = re.compile(rf"{_VARYING_NUMBER.pattern}|\b\d+\b")
+# After a call through a null pointer. ESP-IDF subtracts 3 from each address on Xtensa.
+_NULL_ADDRESSES = (0, 0xFFFFFFFD)
 
 
 class PrintedFrame(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -65,9 +68,11 @@ class Incident(msgspec.Struct, omit_defaults=True):
     @property
     def signature(self) -> tuple[str, ...]:
         """The same for repeats of one fault in one build."""
-        place = self.place or "".join(map(str, self.frames[:1]))
+        frames = (str(each) for each in self.frames if each.address not in _NULL_ADDRESSES)
+        # A message from a known place may print values, such as an index that was out of bounds.
+        cause = (_ANY_NUMBER if self.place else _VARYING_NUMBER).sub("", self.cause)
         build = (self.elf_sha256 or "")[:8] if self.is_crash else ""
-        return self.kind, _VARYING_NUMBER.sub("", self.cause), place, build
+        return self.kind, cause, self.place or next(frames, ""), build
 
     def __str__(self) -> str:
         return f"{self.kind} ({self.cause})" if self.cause else self.kind

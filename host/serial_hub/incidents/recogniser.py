@@ -20,6 +20,8 @@ MAX_LINE_CHARS = 4096
 _MAX_CAUSE_CHARS = 160
 _MAX_EARLIER_LINE_CHARS = 200
 _LINES_TO_CONFIRM = 4
+_LINES_OF_AFTERMATH = 300
+_MAX_QUEUED = 64
 _MAX_DUMP_PAUSE_MS = 10_000
 _MAX_BOOT_STAGE_MS = 60_000
 _LINES_TO_REPLAY = 4
@@ -28,14 +30,15 @@ _REGISTERS = ("pc", "lr", "caller")
 
 _LINE_END = re.compile(r"[\r\n]+")
 _KERNEL_STAMP = re.compile(r"\[ *(\d{1,9}\.\d{6})\]")
+_LINE_IN_WORDS = re.compile(r"""["']?,? (?:at )?line(?: number)?:? ?(?=\d+$)""")
 _SYSLOG_TAG = "kernel: ["
 # What loggers put before a message. The kernel's and Zephyr's may interrupt a prompt or a line.
 _PREFIX = re.compile(
     r"""(?: [^"']*? \[\ *(?P<seconds>\d{1,9}\.\d{6})\] (?:\[\ *[CT]\d+\])?
-          | [^"']*? \[(?P<clock>\d{2,6}:\d\d:\d\d\.\d{3}),\d{3}\] (?:\ <\w+>\ (?:os|fatal_error):)?
-          | (?:\[\d+\]\ )? <err>\ os: | <\d> | E:
+          | [^"']*? \[(?P<clock>\d{2,6}:\d\d:\d\d\.\d{3}),\d{3}\]
+          | [^"']*? (?=<err>\ os:) | <\d> | (?:\w+:~\$\ )? E:
           | [EWI]\ \((?P<ms>\d{1,12})\) | [EWI]\ \([\d:.]+\)
-        )? [\s\x00-\x1f\ufffd]*""",
+        )? (?:\ ?(?:<\w+>\ )? (?:os|fatal_error):)? [\s\x00-\x1f\ufffd]*""",
     re.VERBOSE,
 )
 
@@ -56,18 +59,22 @@ class _Crash:
         self.others: list[str] = []
         """The lines since its last."""
         self.joined = [rule]
+        self.queued: list[Groups] = []
+        """From the first lines of crashes on other CPUs, whose dumps come after this one."""
         self._registers: dict[str, PrintedFrame] = {}
         self._trace: list[PrintedFrame] = []
         self._has_backtrace = self._has_detail = False
 
-    def is_over(self, line: _Line) -> bool:
-        patience = self.dump.patience if self.is_sure else _LINES_TO_CONFIRM
+    def is_over(self, line: _Line, more_lines: int = 0) -> bool:
+        patience = self.dump.patience + more_lines if self.is_sure else _LINES_TO_CONFIRM
         return len(self.others) >= patience or line.ts - self.last_ts > _MAX_DUMP_PAUSE_MS
 
     def leads_to(self, rule: CrashRule) -> bool:
         """Whether a line that could start a crash is part of this one, as abort() is of assert."""
         is_new = rule.dump == self.rule.dump and rule not in self.joined
-        return is_new and self.incident.kind in rule.follows and not self._has_backtrace
+        # Frames before an oops's numbered line are another CPU's. After a BUG they are its own.
+        is_complete = self._has_backtrace or (self._trace and self.incident.kind != rule.kind)
+        return is_new and self.incident.kind in rule.follows and not is_complete
 
     def take(self, line: _Line, groups: Groups) -> None:
         incident = self.incident
@@ -84,7 +91,7 @@ class _Crash:
             cause, self._has_detail = f"{cause}: {first['detail']}", True
         incident.cause = cause[:_MAX_CAUSE_CHARS]
         incident.place = incident.place or first.get("place", "")[-_MAX_CAUSE_CHARS:]
-        incident.place = incident.place.replace('", line ', ":")
+        incident.place = _LINE_IN_WORDS.sub(":", incident.place)
         incident.elf_sha256 = first.get("elf_sha256", incident.elf_sha256)
         self._add_frames(groups, first)
 
@@ -213,8 +220,10 @@ class Recogniser:
         if text := shown(raw.text).rstrip():
             line = _Line(text, raw.ts, raw.seq)
             self._settle_boot(text)
-            if self._crash and self._crash.is_over(line):
+            if self._crash and self._crash.is_over(line, _LINES_OF_AFTERMATH):
                 self._close()
+            elif self._crash and self._crash.is_over(line):
+                self._end(self._crash)
             if self._crash or self.rules.may_start_in(text):
                 self._read(line)
             self._recent.append(line)
@@ -269,20 +278,29 @@ class Recogniser:
         return False
 
     def _start_crash(self, rule: CrashRule, line: _Line, groups: Groups, is_sure: bool) -> bool:
-        if (crash := self._crash) and crash.is_sure and not crash.has_ended:
+        if (crash := self._crash) and not crash.has_ended:
             if crash.leads_to(rule):
                 crash.joined.append(rule)
-                crash.take(line, {"place": groups.get("place", [])})
+                crash.is_sure |= is_sure
+                crash.take(line, groups | {"cause": [], "fallback": groups.get("cause", [])})
+                return True
+            if crash.is_sure and rule.queues and rule.kind == crash.incident.kind:
+                crash.queued = [*crash.queued, groups][-_MAX_QUEUED:]
+                crash.take(line, {})
                 return True
             is_heading = rule.regex.startswith("^") and rule.confirm
-            if not (is_sure or is_heading or crash.incident.frames):
+            if crash.is_sure and not (is_sure or is_heading or crash.incident.frames):
                 return False  # A possible mention must not cut a dump short.
+        queued = crash.queued if crash else []
+        if queued and rule.kind in rule.follows:
+            groups = queued.pop(0)
         self._close()
         before = "".join(f"{each.text[:_MAX_EARLIER_LINE_CHARS]}\n" for each in self._recent)
         incident = Incident(rule.kind, "", line.ts, line.seq, line.seq, text=before)
         incident.uptime_ms = self._uptime_ms(line)
         incident.elf_sha256 = self._boot.elf_sha256 if self._boot else None
         self._crash = crash = _Crash(incident, rule, self.rules.dumps[rule.dump], is_sure)
+        crash.queued = queued
         crash.take(line, groups)
         # Some handlers print the registers on the same line.
         if not is_sure and rule.dump and not rule.regex.startswith("^"):
@@ -293,7 +311,8 @@ class Recogniser:
 
     def _start_boot(self, rule: BootRule, line: _Line, groups: Groups) -> None:
         boot, stage = self._boot, self._boot_stage
-        if not (boot and stage and stage < rule.stage and line.ts - boot.ts < _MAX_BOOT_STAGE_MS):
+        is_next = stage and (stage < rule.stage or rule.only_joins)
+        if not (boot and is_next and line.ts - boot.ts < _MAX_BOOT_STAGE_MS):
             if rule.only_joins or self._is_replayed(line):
                 return
             self._close()

@@ -84,6 +84,7 @@ class CrashRule(Rule, kw_only=True):
     dump: str = ""
     confirm: bool = False
     follows: list[str] = []
+    queues: bool = False
 
     def __post_init__(self) -> None:
         if self.kind == BOOT or not re.fullmatch(r"[\w -]{1,32}", self.kind):
