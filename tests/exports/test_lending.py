@@ -129,6 +129,12 @@ def test_a_mistake_is_told_and_leaves_the_port_free(home, device, words, status,
     assert not device.is_held()
 
 
+def test_it_fails_if_the_hub_stops_while_the_program_runs(own_home, device):
+    program = [sys.executable, "-c", "from serial_hub.ipc import locator; locator.stop_hub()"]
+    done = own_home.run("with", device.path, "--", *program, "{pty}", check=False)
+    assert (done.returncode, "the hub stopped while" in done.stderr) == (1, True), done.stderr
+
+
 @pytest.mark.parametrize("then", ["", "; read answer <&3"])
 def test_a_program_whose_bytes_are_refused_fails_and_does_not_wait(home, agent, device, then):
     agent.open(port=device.path)

@@ -94,6 +94,18 @@ def test_on_a_full_disk_serial_goes_on_and_the_log_catches_up(own_home, new_agen
     assert "log_error" not in agent.status()
 
 
+@pytest.mark.parametrize("command", ["send", "send-file"])
+def test_a_command_warns_of_entries_that_a_full_disk_refused(own_home, agent, device, command):
+    source = agent.open(port=device.path)["source"]
+    agent.entries(source)
+    _, hard = resource.prlimit(own_home.hub_pid(), resource.RLIMIT_FSIZE)
+    resource.prlimit(own_home.hub_pid(), resource.RLIMIT_FSIZE, (100, hard))
+    deliver(agent, device, numbered(0, 20))
+    agent.entries(source)
+    (own_home.project / "hello").write_text("hello")
+    assert "only in the hub's memory" in own_home.run(command, source, "hello").stderr
+
+
 def test_a_port_that_reopens_on_a_full_disk_goes_on_where_it_was(own_home, agent, device, where):
     source = agent.open(**where)["source"]
     agent.entries(source)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from serial_hub.cli import async_hub, options
+from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option
 from serial_hub.cli.console import JsonFlag, diagnose, print_json
 from serial_hub.errors import Invalid
@@ -44,7 +44,7 @@ def cp(
             "serial-hub cp app.bin /dev/ttyUSB0:/tmp/"
         )
     arguments["remote"] = remote or "."
-    result = async_hub.call_on_port(port, tool, arguments, "copying", charset=charset, **settings)
+    result = options.call_on_port(port, tool, arguments, "copying", charset=charset, **settings)
     if as_json:
         print_json(result)
         return

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from serial_hub.cli import async_hub, options
+from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option
 from serial_hub.cli.console import JsonFlag, diagnose, print_json, warn
 from serial_hub.errors import Invalid, NotFound
@@ -26,7 +26,7 @@ def flash(
 ) -> None:
     """Flash the ESP chip on a port, without closing anything, and show its boot log."""
     arguments = {**_what_to_flash(images), "chip": chip, "baud_rate": baud, "reset": reset}
-    result = async_hub.call_on_port(port, "flash", arguments, "flashing")
+    result = options.call_on_port(port, "flash", arguments, "flashing")
     if as_json:
         print_json(result)
         return

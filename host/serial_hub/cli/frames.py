@@ -1,17 +1,18 @@
 """serial-hub frames and send-file."""
 
-import asyncio
 import contextlib
 import json
+import math
+import time
 from datetime import datetime
 from typing import Annotated, Any
 
-from serial_hub.cli import async_hub, options
+from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option, option_group
 from serial_hub.cli.console import JsonFlag, Result, diagnose, inert, print_json, warn
 from serial_hub.errors import HubError, TimedOut
 from serial_hub.framing.summary import TEXT_FRAMINGS, summary
-from serial_hub.ipc.calls import HubCalls
+from serial_hub.ipc.blocking import BlockingCalls
 
 app = Group()
 
@@ -74,25 +75,23 @@ def frames(
     arguments |= {"count": count, "timeout_ms": timeout_ms, "echo": echo, "extract": extract}
     arguments |= {"history": history, "time_from": time_from}
     printer = _Printer(as_json, as_text=framing.lower() in TEXT_FRAMINGS)
-
-    async def run() -> None:
-        async with async_hub.opened(port, charset=charset, **settings) as (hub, _):
-            if send is None and extract is None and (time_from or not history):
-                await _page_through(hub, arguments, printer, follows=not time_from)
-                return
-            result = await hub.call("frames", arguments)
-            printer.show_result(result)
-            if "doubt" in result:
-                diagnose(f"the reply is in doubt: {result['doubt']}")
-            if "incidents" in result:
-                diagnose(f"meanwhile the device printed: {'; '.join(result['incidents'])}")
-            if result.get("timed_out"):
-                raise TimedOut(f"timed out after {result['count']} frames; try --timeout-ms")
-            if send is not None and result["damaged"]:
-                raise HubError("the reply is damaged; check the line settings and the framing")
-
-    with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(run())
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        options.opened(port, charset=charset, **settings) as hub,
+    ):
+        if send is None and extract is None and (time_from or not history):
+            _page_through(hub, arguments, printer, follows=not time_from)
+            return
+        result = hub.call("frames", arguments)
+        printer.show_result(result)
+        if "doubt" in result:
+            diagnose(f"the reply is in doubt: {result['doubt']}")
+        if "incidents" in result:
+            diagnose(f"meanwhile the device printed: {'; '.join(result['incidents'])}")
+        if result.get("timed_out"):
+            raise TimedOut(f"timed out after {result['count']} frames; try --timeout-ms")
+        if send is not None and result["damaged"]:
+            raise HubError("the reply is damaged; check the line settings and the framing")
 
 
 @app.command()
@@ -120,7 +119,7 @@ def send_file(
 ) -> None:
     """Send a file as it is, or by XMODEM or YMODEM to a receiver that you start on the device."""
     arguments = pacing | {"path": path, "protocol": protocol, "timeout_ms": timeout_ms}
-    result = async_hub.call_on_port(port, "send_file", arguments, "sending", **settings)
+    result = options.call_on_port(port, "send_file", arguments, "sending", **settings)
     warn(result)
     if as_json:
         print_json(result)
@@ -160,13 +159,13 @@ class _Printer:
                 print(json.dumps(frame) if self._as_json else self._line(frame), flush=True)
 
     def _line(self, frame: Result) -> str:
-        time = datetime.fromtimestamp(frame["ts"] / 1000).time().isoformat("milliseconds")
+        moment = datetime.fromtimestamp(frame["ts"] / 1000).time().isoformat("milliseconds")
         content = inert(frame["text"]) if self._as_text else bytes.fromhex(frame["hex"]).hex(" ")
         remark = frame.get("error") or ("unsolicited" if "unsolicited" in frame else "")
         # After text, more words would pass for the device's.
         notes = [] if self._as_text else [frame.get("by"), summary(frame)]
         said = inert(" · ".join(filter(None, notes)))
-        line = f"{time} {frame['dir']} {content}" + (f"  [{remark}]" if remark else "")
+        line = f"{moment} {frame['dir']} {content}" + (f"  [{remark}]" if remark else "")
         return line + (f"  # {said}" if said else "")
 
 
@@ -174,30 +173,27 @@ def _is_counted(frame: Result) -> bool:
     return "error" not in frame or frame["checksum_ok"] is False
 
 
-async def _page_through(
-    hub: HubCalls, arguments: dict[str, Any], printer: _Printer, *, follows: bool
+def _page_through(
+    hub: BlockingCalls, arguments: dict[str, Any], printer: _Printer, *, follows: bool
 ) -> None:
     """Show every frame from a time up to now; or, if it `follows`, from now on."""
     left, timeout_ms = arguments["count"], arguments.pop("timeout_ms")
-    seen = await hub.call("follow", {"wait_ms": 0})
+    seen = hub.call("follow", {"wait_ms": 0})
     if follows:
         arguments |= {"from_offset": seen["offset"]}
+    give_up_at = math.inf if timeout_ms is None else time.monotonic() + timeout_ms / 1000
     try:
-        async with asyncio.timeout(None if timeout_ms is None else timeout_ms / 1000):
-            while True:
-                page = await hub.call("frames", arguments | {"count": left})
-                printer.show_frames(page)
-                arguments["cursor"], reason = page["next_cursor"], page["stopped_reason"]
-                left = left and left - sum(map(_is_counted, page["frames"]))
-                if (
-                    (left is not None and left <= 0)
-                    or reason == "count"
-                    or (reason == "end" and not follows)
-                ):
-                    return
-                if reason == "end":
-                    place = {"offset": seen["offset"], "mark": seen["mark"]}
-                    seen = await hub.call("follow", place | {"wait_ms": _LOOK_AGAIN_MS})
+        while True:
+            page = hub.call("frames", arguments | {"count": left}, give_up_at=give_up_at)
+            printer.show_frames(page)
+            arguments["cursor"], reason = page["next_cursor"], page["stopped_reason"]
+            left = left and left - sum(map(_is_counted, page["frames"]))
+            has_enough = reason == "count" or (left is not None and left <= 0)
+            if has_enough or (reason == "end" and not follows):
+                return
+            if reason == "end":
+                place = {"offset": seen["offset"], "mark": seen["mark"], "wait_ms": _LOOK_AGAIN_MS}
+                seen = hub.call("follow", place, give_up_at=give_up_at)
     except TimeoutError:
         if left:
             raise TimedOut(f"timed out {left} short of --count; try --timeout-ms") from None

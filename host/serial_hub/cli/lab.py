@@ -7,10 +7,10 @@ import sys
 import threading
 from typing import Annotated
 
+from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option
 from serial_hub.cli.console import JsonFlag, Result, call_tool, diagnose, print_result, table, warn
 from serial_hub.errors import Disconnected, HubError
-from serial_hub.ipc.blocking import BlockingCalls
 from serial_hub.ipc.calls import HubCalls
 
 app = Group()
@@ -25,9 +25,8 @@ def lab(
     as_json: JsonFlag = False,
 ) -> None:
     """Run virtual serial ports and devices, until interrupted. Prints the ports once ready."""
-    greeting = {"name": "lab", "confined": False}
     if check:
-        result = call_tool("vserial_validate", {"config": file}, BlockingCalls(**greeting))
+        result = call_tool("vserial_validate", {"config": file}, options.user_hub())
         print_result(result, as_json, "the lab file is valid")
         return
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
@@ -35,11 +34,11 @@ def lab(
     if sys.platform != "win32":
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # Reading would suspend a background job.
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(_run(HubCalls(**greeting), file, as_json))
+        asyncio.run(_run(file, as_json))
 
 
-async def _run(client: HubCalls, file: str, as_json: bool) -> None:
-    async with client as hub:
+async def _run(file: str, as_json: bool) -> None:
+    async with HubCalls(**options.as_user()) as hub:
         _show(await hub.call("vserial_start", {"config": file}), as_json)
         obeying = asyncio.create_task(_obey_input(hub, as_json))
         try:

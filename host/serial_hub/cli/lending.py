@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Annotated, Any
 
-from serial_hub.cli import async_hub, options
+from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option
 from serial_hub.cli.console import diagnose, inert, warn
 from serial_hub.errors import Disconnected, Invalid
@@ -50,33 +50,26 @@ def with_(
             "as in: -- avrdude -P {pty}"
         )
     program = inert(Path(command[0]).name)[:64]
-    lending = {"program": program, "kinds": kinds, "reset": reset, "wait_ms": wait_ms}
-    sys.exit(asyncio.run(_lend(port, settings, lending, command)))
-
-
-async def _lend(
-    port: str, settings: dict[str, Any], lending: dict[str, Any], command: list[str]
-) -> int:
-    give_up_at = time.monotonic() + lending["wait_ms"] / 1000
-    async with async_hub.opened(port, give_up_at=give_up_at, **settings) as (hub, _):
-        wait_ms = min(max(round((give_up_at - time.monotonic()) * 1000), 0), lending["wait_ms"])
-        addresses = (await hub.call("lend", lending | {"wait_ms": wait_ms}))["addresses"]
-        gone = hub.hub_gone()
+    give_up_at = time.monotonic() + wait_ms / 1000
+    with options.opened(port, give_up_at=give_up_at, **settings) as hub:
+        left_ms = min(max(round((give_up_at - time.monotonic()) * 1000), 0), wait_ms)
+        lending = {"program": program, "kinds": kinds, "reset": reset, "wait_ms": left_ms}
+        addresses = hub.call("lend", lending)["addresses"]
 
         def address(found: re.Match[str]) -> str:
             return str(addresses[found[1]]).removeprefix("socket://")
 
-        status = await run_program([_PLACEHOLDER.sub(address, word) for word in command])
-        if gone.done():
+        status = asyncio.run(run_program([_PLACEHOLDER.sub(address, word) for word in command]))
+        if not hub.is_connected:
             raise Disconnected(f"the hub stopped while {command[0]} had {port}; run it again")
-        ended = await hub.call("take_back", {"drain": status >= 0})
+        ended = hub.call("take_back", {"drain": status >= 0})
     warn(ended)
     if ended["refusal"]:
         diagnose(f"{command[0]} was cut off: {ended['refusal']}")
-        return exit_status(status) or 1
+        sys.exit(exit_status(status) or 1)
     if not (ended["used"] or status):
         diagnose(f"{command[0]} never opened the port")
-    return exit_status(status)
+    sys.exit(exit_status(status))
 
 
 def exit_status(status: int) -> int:

@@ -3,18 +3,20 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
 from serial_hub.cli.commands import Usage, argument, option, option_group
-from serial_hub.cli.console import warn
-from serial_hub.errors import HubError, Invalid, explaining
+from serial_hub.cli.console import Result, progress_bar, warn
+from serial_hub.errors import Busy, HubError, Invalid, explaining
 from serial_hub.files import identity, storage
 from serial_hub.ipc.blocking import BlockingCalls
 
 LINE = "Line settings (a port that is already open keeps its own)"
+_ASK_AGAIN_S = 0.25
 
 
 def port_names(incomplete: str) -> list[str]:
@@ -121,10 +123,20 @@ def user_hub() -> BlockingCalls:
 
 
 @contextlib.contextmanager
-def opened(port: str, **arguments: Any) -> Iterator[BlockingCalls]:
-    """Keep PORT open. It is the client's only connection, so calls may leave its id out."""
+def opened(port: str, *, give_up_at: float = 0, **arguments: Any) -> Iterator[BlockingCalls]:
+    """Keep PORT open. It is the client's only connection, so calls may leave its id out.
+
+    A busy port is asked for again until `give_up_at`, on the monotonic clock.
+    """
     with user_hub() as hub:
-        connection = hub.call("open", {"port": port, **arguments})
+        while True:
+            try:
+                connection = hub.call("open", {"port": port, **arguments})
+                break
+            except Busy:
+                if time.monotonic() >= give_up_at:
+                    raise
+            time.sleep(_ASK_AGAIN_S)
         warn(connection)
         try:
             yield hub
@@ -132,3 +144,9 @@ def opened(port: str, **arguments: Any) -> Iterator[BlockingCalls]:
             # So that the device is free by the time the command returns.
             with contextlib.suppress(HubError):
                 warn(hub.call("close", {"connection_id": connection["connection_id"]}))
+
+
+def call_on_port(port: str, tool: str, arguments: Result, action: str, **opening: Any) -> Result:
+    """Open PORT for one long call, whose progress shows as a bar labelled `action`."""
+    with opened(port, **opening) as hub, progress_bar(action) as show:
+        return hub.call(tool, arguments, lambda done, total, _: show(done, total))

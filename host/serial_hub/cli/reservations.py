@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from serial_hub.cli import async_hub, options
+from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option
 from serial_hub.cli.console import JsonFlag, Result, call_tool, diagnose, inert, print_result, warn
 from serial_hub.cli.hub import describe_reservations
@@ -51,7 +51,7 @@ def reserve(
         sys.exit(asyncio.run(_hold(arguments, command)))
 
     async def ask() -> Result:
-        async with async_hub.user_hub() as hub:
+        async with HubCalls(**options.as_user()) as hub:
             return await _reserve(hub, arguments)
 
     result = asyncio.run(ask())
@@ -83,7 +83,7 @@ async def _reserve(hub: HubCalls, arguments: Result) -> Result:
 
 
 async def _hold(arguments: Result, command: list[str]) -> int:
-    async with async_hub.user_hub() as hub:
+    async with HubCalls(**options.as_user()) as hub:
         await _reserve(hub, arguments)
         keeping = asyncio.create_task(_keep(hub, arguments, hub.hub_gone()))
         try:

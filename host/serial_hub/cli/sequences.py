@@ -1,13 +1,12 @@
 """serial-hub macro and serial-hub dut."""
 
-import asyncio
 import json
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from serial_hub.cli import async_hub, options
+from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option
 from serial_hub.cli.console import (
     JsonFlag,
@@ -20,7 +19,7 @@ from serial_hub.cli.console import (
     warn,
 )
 from serial_hub.errors import HubError, Invalid
-from serial_hub.ipc.calls import HubCalls
+from serial_hub.ipc.blocking import BlockingCalls
 
 if TYPE_CHECKING:
     from serial_hub.reports.suite import Suite
@@ -53,7 +52,7 @@ def list_macros(pack: Pack, as_json: JsonFlag = False) -> None:
 @macro.command()
 def plan(pack: Pack, name: Target = None, as_json: JsonFlag = False) -> None:
     """Show the steps that a run would take."""
-    result, rows = asyncio.run(_on_pack("macro_plan", pack, name)), []
+    result, rows = _on_pack("macro_plan", pack, name), []
     for step in map(dict, result["steps"]):
         row = [step.pop("source_macro"), step.pop("type")]
         rows.append([*row, " ".join(f"{key}={json.dumps(value)}" for key, value in step.items())])
@@ -74,14 +73,14 @@ def run(
 ) -> None:
     """Run a macro or an assembly on a port. Exits with 1 unless every step succeeds."""
 
-    async def on_port() -> Result:
+    def on_port() -> Result:
         # Opening a port may reset a board, so a bad pack is refused before that.
-        await _on_pack("macro_plan", pack, name)
-        async with async_hub.opened(port, **settings) as (hub, _):
-            chosen = await _choose(hub, pack, name)
-            return await hub.call("macro_run", chosen | {"input": {"mode": "connection"}})
+        _on_pack("macro_plan", pack, name)
+        with options.opened(port, **settings) as hub:
+            chosen = _choose(hub, pack, name)
+            return hub.call("macro_run", chosen | {"input": {"mode": "connection"}})
 
-    _report(pack.stem, on_port(), junit, as_json)
+    _report(pack.stem, on_port, junit, as_json)
 
 
 @macro.command()
@@ -96,7 +95,7 @@ def simulate(
 ) -> None:
     """Run a macro or an assembly on given replies, with no port."""
     given = {"mode": "simulation", "reads": read}
-    _report(pack.stem, _on_pack("macro_run", pack, name, input=given), junit, as_json)
+    _report(pack.stem, lambda: _on_pack("macro_run", pack, name, input=given), junit, as_json)
 
 
 @dut.command("list")
@@ -133,7 +132,8 @@ def run_command(
 ) -> None:
     """Run one command of a profile. Exits with 1 on FAIL or TIMEOUT."""
     arguments = {"name": command, "cmd": cmd, "p1": p1, "p2": p2}
-    _report(Path(profile).stem, _on_dut("dut_test", port, profile, arguments), junit, as_json)
+    name = Path(profile).stem
+    _report(name, lambda: _on_dut("dut_test", port, profile, arguments), junit, as_json)
 
 
 @dut.command()
@@ -148,12 +148,13 @@ def smoke(
 ) -> None:
     """Run a profile's smoke list. Exits with 1 unless some command passes and none fails."""
     arguments = {"include_low_power": low_power}
-    _report(Path(profile).stem, _on_dut("dut_smoke", port, profile, arguments), junit, as_json)
+    name = Path(profile).stem
+    _report(name, lambda: _on_dut("dut_smoke", port, profile, arguments), junit, as_json)
 
 
-async def _choose(hub: HubCalls, pack: Path, name: str | None) -> Result:
+def _choose(hub: BlockingCalls, pack: Path, name: str | None) -> Result:
     """Load a pack, and give the arguments that name a target in it."""
-    loaded = await hub.call("macro_load", {"path": str(pack)})
+    loaded = hub.call("macro_load", {"path": str(pack)})
     macros, assemblies = loaded["inventory"]["macros"], loaded["inventory"]["assemblies"]
     if name is None and len(assemblies or macros) > 1:
         raise Invalid(f"{pack} leaves a choice; name one of: {', '.join(assemblies + macros)}")
@@ -161,37 +162,31 @@ async def _choose(hub: HubCalls, pack: Path, name: str | None) -> Result:
     return {"pack_id": loaded["pack_id"], "target": target}
 
 
-async def _on_pack(tool: str, pack: Path, name: str | None, **arguments: Any) -> Result:
-    async with async_hub.user_hub() as hub:
-        return await hub.call(tool, await _choose(hub, pack, name) | arguments)
+def _on_pack(tool: str, pack: Path, name: str | None, **arguments: Any) -> Result:
+    with options.user_hub() as hub:
+        return hub.call(tool, _choose(hub, pack, name) | arguments)
 
 
-async def _on_dut(tool: str, port: str, profile: str, arguments: Result) -> Result:
-    async with async_hub.user_hub() as hub:
-        await hub.call("dut_list_profiles", {"profile": profile})  # Before the port is disturbed.
-    async with async_hub.opened(port) as (hub, _):
-        return await hub.call(tool, {"profile": profile, **arguments})
+def _on_dut(tool: str, port: str, profile: str, arguments: Result) -> Result:
+    with options.user_hub() as hub:
+        hub.call("dut_list_profiles", {"profile": profile})  # Before the port is disturbed.
+    with options.opened(port) as hub:
+        return hub.call(tool, {"profile": profile, **arguments})
 
 
-def _report(
-    name: str, running: Coroutine[Any, Any, Result], junit: Path | None, as_json: bool
-) -> None:
+def _report(name: str, run: Callable[[], Result], junit: Path | None, as_json: bool) -> None:
     from serial_hub.reports.suite import Case, Suite
 
     def save(suite: Suite) -> None:
         if junit:
             junit.write_bytes(suite.to_xml())
 
+    if junit:
+        junit.parent.mkdir(parents=True, exist_ok=True)
+    # Whatever ends this command, CI must not find the pass of an earlier run.
+    save(Suite(name, [Case("run", "ERROR", message="the run did not finish")]))
     try:
-        if junit:
-            junit.parent.mkdir(parents=True, exist_ok=True)
-        # Whatever ends this command, CI must not find the pass of an earlier run.
-        save(Suite(name, [Case("run", "ERROR", message="the run did not finish")]))
-    except OSError:
-        running.close()
-        raise
-    try:
-        result = asyncio.run(running)
+        result = run()
     except HubError as error:
         save(Suite(name, [Case("run", "ERROR", message=str(error))]))
         raise

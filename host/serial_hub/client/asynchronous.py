@@ -10,7 +10,8 @@ from typing import Any, Generic, Self, TypeVar
 
 from serial_hub.client.methods import as_json, function_like, method, method_like
 from serial_hub.errors import Disconnected, HubError, NotFound
-from serial_hub.ipc.calls import HubCalls, Progress
+from serial_hub.ipc.blocking import Progress
+from serial_hub.ipc.calls import HubCalls
 from serial_hub.operations import console, control, exchange, files, logs, ports, record
 from serial_hub.operations.incidents import Incidents
 from serial_hub.operations.reservations import Reserve

@@ -10,7 +10,8 @@ import itertools
 import json
 import select
 import socket
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from serial_hub.errors import Disconnected, HubError, Invalid, Unsupported
@@ -19,6 +20,8 @@ from serial_hub.ipc.locator import MAX_MESSAGE_BYTES, encode_line
 
 # Windows delivers Ctrl-C only between waits.
 _WAKE_S = 0.1
+
+Progress = Callable[[float, float, str], None]
 
 
 def request_line(call_id: int, tool: str, arguments: Mapping[str, Any], bounded: bool) -> bytes:
@@ -59,16 +62,29 @@ class BlockingCalls:
     def __exit__(self, *exception: object) -> None:
         self._link.close()
 
-    def call(self, tool: str, arguments: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    @property
+    def is_connected(self) -> bool:
+        """After a call's answer the hub says nothing, so all that can be read is its end."""
+        return not select.select([self._link], [], [], 0)[0]
+
+    def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        progress: Progress | None = None,
+        give_up_at: float = float("inf"),
+    ) -> dict[str, Any]:
+        """At `give_up_at`, on the monotonic clock, it cancels the call and raises TimeoutError."""
         call_id = next(self._ids)
         line = request_line(call_id, tool, arguments or {}, bounded=False)
         try:
             self._send(line)
-            while (reply := self._next_reply())["id"] != call_id or "progress" in reply:
-                pass
+            while (reply := self._next_reply(give_up_at))["id"] != call_id or "progress" in reply:
+                if progress and reply["id"] == call_id:
+                    progress(*reply["progress"])
         except ConnectionError:
             raise Disconnected(locator.HUB_GONE) from None
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, TimeoutError):
             with contextlib.suppress(OSError):
                 self._link.sendall(encode_line({"cancel": call_id}))
             raise
@@ -81,11 +97,13 @@ class BlockingCalls:
             self._link.shutdown(socket.SHUT_RDWR)  # Nothing can follow half a line.
             raise
 
-    def _next_reply(self) -> dict[str, Any]:
+    def _next_reply(self, give_up_at: float) -> dict[str, Any]:
         searched = 0
         while (end := self._unread.find(b"\n", searched)) < 0:
             searched = len(self._unread)
-            if select.select([self._link], [], [], _WAKE_S)[0]:
+            if (left_s := give_up_at - time.monotonic()) <= 0:
+                raise TimeoutError
+            if select.select([self._link], [], [], min(left_s, _WAKE_S))[0]:
                 if not (data := self._link.recv(1 << 18)):
                     raise ConnectionResetError
                 self._unread += data

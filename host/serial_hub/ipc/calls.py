@@ -4,16 +4,13 @@ import asyncio
 import contextlib
 import itertools
 import json
-import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from serial_hub.errors import Disconnected
 from serial_hub.ipc import locator
-from serial_hub.ipc.blocking import request_line, result_of
+from serial_hub.ipc.blocking import Progress, request_line, result_of
 from serial_hub.ipc.locator import encode_line
-
-Progress = Callable[[float, float, str], None]
 
 
 class HubCalls:
@@ -73,13 +70,12 @@ class HubCalls:
     async def _connected(self) -> asyncio.StreamWriter:
         async with self._connecting:
             if self._writer is None:
-                link, self.welcome = await asyncio.to_thread(self._connect)
+                link, self.welcome = await asyncio.to_thread(
+                    locator.connect, "calls", **self._greeting
+                )
                 reader, self._writer = await asyncio.open_connection(sock=link, limit=1 << 30)
                 self._reading = asyncio.create_task(self._read_answers(reader, self._writer))
             return self._writer
-
-    def _connect(self) -> tuple[socket.socket, dict[str, Any]]:
-        return locator.connect("calls", **self._greeting)
 
     async def _read_answers(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -8,13 +8,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from serial_hub.cli import async_hub, options
+from serial_hub.cli import options
 from serial_hub.cli.console import Result
 from serial_hub.cli.terminal.display import MAX_KEY_BYTES, Display
 from serial_hub.errors import Disconnected, HubError, NotFound, Unsupported
 from serial_hub.files import identity
 from serial_hub.ipc import hosts, locator
-from serial_hub.ipc.calls import Progress
+from serial_hub.ipc.blocking import Progress
+from serial_hub.ipc.calls import HubCalls
 from serial_hub.logs.records import LAST_MARK
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Attachment:
         self.on_interruption: Callable[[], None] = lambda: None
         """Called after a gap, when the device may have missed the start of a paste."""
         self.frames: Frames | None = None
-        self._hub = async_hub.user_hub()
+        self._hub = HubCalls(**options.as_user())
         self._port = port
         self._arguments = arguments
         self._display = display
