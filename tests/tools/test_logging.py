@@ -62,6 +62,16 @@ def test_filters_order_and_context(agent, device, source):
     assert query(time_from=4102444800000) == []
 
 
+@pytest.mark.parametrize("since", ["1970-01-02", "1969-12-31", "9999w"])
+def test_a_range_may_start_around_1970(agent, device, source, since):
+    deliver(agent, device, b"first\nsecond\n")
+    asked = {"connection_id": source, "time_from": since}
+    assert lines(agent.log_query(**asked, dir="rx")) == ["first", "second"]
+    cursor = agent.log_query(**asked, group=True, limit=1)["next_cursor"]
+    assert agent.log_query(**asked, group=True, cursor=cursor)["groups"]
+    assert agent.incidents(**asked)["boots"] == 0
+
+
 @pytest.mark.parametrize("order", ["asc", "desc"])
 def test_pages_are_small_and_cover_everything_once(agent, device, source, order):
     deliver(agent, device, b"".join(b"entry %d\n" % n for n in range(400)) + b"\x00" * 4095 + b"\n")

@@ -44,7 +44,7 @@ def digest_page(
     result: Result = {"count": digest.count, "groups": groups}
     if omitted := len(waiting) - len(groups):
         newest = max(group.last_ts for group in digest.groups)
-        following = f"groups-{passed + len(groups)}-{query.time_from or 0}-{newest}"
+        following = f"groups-{passed + len(groups)}-{max(query.time_from or 0, 0)}-{newest}"
         result |= {"truncated": True, "omitted": omitted, "next_cursor": following}
     return result | {"warnings": digest.warnings} if digest.warnings else result
 

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -15,15 +15,7 @@ from serial_hub.logs.store import LogStore
 from serial_hub.logs.view import LogView
 from serial_hub.operations.base import FilePath
 from serial_hub.operations.incidents import Incidents
-from serial_hub.operations.logs import (
-    Cleared,
-    LogClear,
-    LogQuery,
-    LogStats,
-    SourceStats,
-    Stats,
-    epoch_ms,
-)
+from serial_hub.operations.logs import Cleared, LogClear, LogQuery, LogStats, SourceStats, Stats
 from serial_hub.text.patterns import Pattern
 from serial_hub.tools import naming
 from serial_hub.tools.core.log_digest import digest_page
@@ -137,9 +129,9 @@ async def log_clear(call: Call, arguments: LogClear) -> Cleared:
 
 
 def range_of(arguments: LogQuery | Incidents) -> Query:
-    times = arguments.time_from, arguments.time_to
-    time_from, time_to = (None if each is None else epoch_ms(each) for each in times)
-    return Query(None, arguments.seq_from, arguments.seq_to, time_from, time_to)
+    # The check has turned both into epoch ms.
+    times = cast(tuple[int | None, int | None], (arguments.time_from, arguments.time_to))
+    return Query(None, arguments.seq_from, arguments.seq_to, *times)
 
 
 async def in_thread(query: Query, work: Callable[[], T]) -> T:
