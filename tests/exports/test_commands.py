@@ -86,6 +86,12 @@ def test_serve_stops_at_an_address_that_is_taken(own_home):
     assert not (own_home.project / "tty").is_symlink()
 
 
+def test_export_refuses_a_port_together_with_an_endpoint(home):
+    arguments = {"port": "sim://echo", "endpoint": "sim://board", "tcp": 0}
+    refused = home.run("call", "export", json.dumps(arguments), check=False)
+    assert "an endpoint goes with none of" in refused.stderr
+
+
 def test_the_example_is_valid(home):
     done = home.run("serve", "--check", "--config", ROOT / "examples/hub.toml", "--json")
     result = json.loads(done.stdout)
@@ -100,6 +106,7 @@ def test_the_example_is_valid(home):
         ('[[ports]]\nport="a"\ntcp="0.0.0.0:4000"', ":1: port 1: .*not on loopback"),
         ('[[ports]]\nport="a"\ntcp=4000\n[[ports]]\nport="b"\nrfc2217=":4000"', "port 1 has 127"),
         ('[[ports]]\nport="socket://bench"', "port 1: .*write socket://host:port"),
+        ('[[ports]]\nport="a"\nendpoint="sim://board"', "port 1: an endpoint goes with none of"),
         ("[[ports]]\nbaud_rate=9600", "names no device"),
         ('[ports]\nport="a"', r":1: write \[\[ports\]\]"),
         ('[[port]]\nport="a"', r"\[\[ports\]\]"),

@@ -60,7 +60,7 @@ class Config:
         client = Client("serve", hub.settings, self.folder, confined=False)
 
         async def locate(port: ExportArguments) -> OpenRequest:
-            return (await open_request(hub, client, port.for_open()))[0]
+            return (await open_request(hub, client, port))[0]
 
         if self.on_crash:
             hub.kept(CrashCommand).start(self.on_crash, self.folder, report)

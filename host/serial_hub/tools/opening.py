@@ -70,7 +70,8 @@ def with_profile(client: Client, arguments: OpenArguments) -> tuple[OpenArgument
         # The password is for the profile's own device, and must not be led to another. Nor may a
         # limited key have it, by flashing a program that asks for it.
         profile = {key: value for key, value in profile.items() if key not in PROFILE_LOGIN}
-    given = arguments.model_dump(exclude_none=True, exclude={"profile"})
+    of_open = OpenArguments.model_fields.keys() - {"profile"}  # An export has more.
+    given = arguments.model_dump(include=of_open, exclude_none=True)
     located_by = given.keys() & _LOCATORS - {"transport"}
     # A place in the arguments replaces the profile's, though USB identities add up.
     replaced = _LOCATORS - _USB_IDENTITY if located_by <= _USB_IDENTITY else _LOCATORS

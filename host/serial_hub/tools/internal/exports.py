@@ -51,6 +51,7 @@ class ExportArguments(OpenArguments):
     line_delay_ms: int = Field(0, ge=0, le=MAX_DELAY_MS)
 
     def require_consistent(self) -> None:
+        super().require_consistent()
         for kind, listen in self.listeners().items():
             if not (listen.host.is_loopback or self.allow):
                 raise ValueError(
@@ -66,9 +67,6 @@ class ExportArguments(OpenArguments):
 
     def listeners(self) -> dict[str, Listen]:
         return {kind: Listen.parse(text) for kind in KINDS if (text := getattr(self, kind))}
-
-    def for_open(self) -> OpenArguments:
-        return OpenArguments(**self.model_dump(include=set(OpenArguments.model_fields)))
 
     def wanted(self, cwd: Path | None) -> Wanted:
         return Wanted(
@@ -87,7 +85,7 @@ async def export(call: Call, arguments: ExportArguments) -> Result:
         raise Denied("only the user can export a port; run 'serial-hub export'")
     if not (arguments.listeners() or arguments.pty):
         raise Invalid("export needs rfc2217, tcp or pty, such as --rfc2217 127.0.0.1:4000")
-    request, _ = await open_request(hub, client, arguments.for_open())
+    request, _ = await open_request(hub, client, arguments)
     hub.require_allowed(client, request.address)
     wanted = dataclasses.replace(
         arguments.wanted(client.cwd), user=client.user, forward=forwarder_of(client)
