@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, ClassVar, Self, TypeVar, get_type_hints
+from typing import Any, Self, TypeVar, get_type_hints
 
 import msgspec
 from pydantic import ConfigDict, ValidationError, model_validator
@@ -34,16 +34,10 @@ _MEANT = {
 }
 
 
-class Arguments(PlainNumbers):
+class Arguments(Fields, PlainNumbers):
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, str_max_length=16 * 1024 * 1024
     )
-    unbounded: ClassVar[Json] = {}
-    """As in `Fields`."""
-
-    def require_consistent(self) -> None:
-        """As in `Fields`."""
-
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         self.require_consistent()
@@ -92,13 +86,13 @@ class Call(msgspec.Struct, frozen=True):
         return self.turn_on
 
 
-A = TypeVar("A", bound=Arguments | Fields)
+A = TypeVar("A", bound=Fields)
 
 
 class Tool(msgspec.Struct, frozen=True, dict=True):
     name: str
     description: str
-    declared: type[Arguments | Fields]
+    declared: type[Fields]
     function: Callable[[Call, Any], Awaitable[Record | Result]]
     read_only: bool
     destructive: bool
