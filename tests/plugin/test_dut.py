@@ -73,6 +73,20 @@ def test_a_profiles_settings_are_restored_too(new_bench, device, agent):
     agent.profile_delete(name="slow")
 
 
+@pytest.mark.parametrize("others_baud_rate", [None, 9600])
+def test_a_profiles_shell_and_login_apply(new_bench, device, agent, cleanup, others_baud_rate):
+    agent.profile_save(name="gateway", port=device.path, baud_rate=19200, shell="posix", user="ada")
+    cleanup.callback(agent.profile_delete, name="gateway")
+    if others_baud_rate:
+        agent.open(port=device.path, baud_rate=others_baud_rate)
+    device.on_data = lambda data: device.send(b"\r\nlogin: ")
+    with leased(new_bench('[devices.dut]\nport = "gateway"')) as dut:
+        assert (device.speed(), dut.opened.shell) == (termios.B19200, "posix")
+        with pytest.raises(HubError):
+            dut.run("true")
+    assert b"ada\r" in device.received
+
+
 def test_a_device_is_missing_for_its_own_reason_while_other_ports_are_open(
     new_bench, device, agent
 ):

@@ -14,13 +14,14 @@ from serial_hub.client import Hub, Port
 from serial_hub.errors import Busy, Conflict, HubError, NotFound, nearest
 from serial_hub.ipc import hosts
 from serial_hub.links.base import Levels, LineSettings
-from serial_hub.operations.ports import PROFILE_NOTES
+from serial_hub.operations.ports import PROFILE_CONSOLE, PROFILE_NOTES
 from serial_hub.tools.bench_file import DeviceConfig
 
 _POLL_S = 0.05
 _MAX_SETTLE_S = 2.0
 _OTHERS_POWER_CYCLE_S = 120.0
 _LINE, _LEVELS = vars(LineSettings()), vars(Levels())
+_SETTINGS = {*_LINE, *_LEVELS}
 _PLACE = {"port", "endpoint", "sn", "vid", "pid"}
 
 
@@ -46,7 +47,8 @@ class BenchPort:
         self.device = device
         self._hub = hub
         self._file = file
-        self._arguments = self._with_profile(device.for_open())
+        self._given = device.for_open()
+        self._arguments = self._with_profile(self._given)
         self._is_connected = False
         self._absence: str | None = None
 
@@ -132,11 +134,19 @@ class BenchPort:
         return True
 
     def _open(self) -> Port:
+        arguments = _without(self._arguments, PROFILE_CONSOLE)
+        # The hub takes a shell and a login only from a profile that it reads itself.
+        has_console = arguments != self._arguments
         try:
-            return self._hub.open(**self._arguments)
+            return self._hub.open(**(self._given if has_console else arguments))
         except Conflict:
             # Someone has it open with other settings; ours follow when we have the lease.
-            return self._hub.open(**_without(self._arguments, {*_LINE, *_LEVELS}))
+            port = self._hub.open(**_without(arguments, _SETTINGS))
+        if not has_console:
+            return port
+        with port:
+            present = {name: getattr(port.opened, name) for name in arguments.keys() & _SETTINGS}
+        return self._hub.open(**self._given | present)
 
     def _is_someone_cycling_power(self) -> bool:
         return any(each.cause and each.lease for each in self._hub.get_status().connections)
@@ -146,12 +156,13 @@ class BenchPort:
         saved = {each["name"]: each for each in self._hub.profile_list().profiles}
         if "profile" not in given and given.get("port") in saved:
             given["profile"] = given.pop("port")
-        if (name := given.pop("profile", None)) is None:
+        if (name := given.get("profile")) is None:
             return given
         if name not in saved:
             raise NotFound(f"{self.name}: there is no profile {name!r}; {nearest(name, saved)}")
         replaced = {*_PLACE, "transport"} if given.keys() & _PLACE else set()
-        return _without(saved[name], {"name", *PROFILE_NOTES, *replaced}) | given
+        kept = _without(saved[name], {"name", *PROFILE_NOTES, *replaced})
+        return kept | _without(given, {"profile"})
 
     def _missing(self) -> DeviceMissingError:
         return DeviceMissingError(f"{self.name} is missing: {self._absence}")

@@ -38,6 +38,7 @@ class Arguments(Fields, PlainNumbers):
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, str_max_length=16 * 1024 * 1024
     )
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         self.require_consistent()
