@@ -36,7 +36,7 @@ OPEN_TO = {"watch": frozenset(_WATCH.split()), "use": frozenset((_WATCH + _USE).
 
 # They use a connection that the client has, and so need no new look at the lab's ports.
 _ON_CONNECTION = ("close", "follow", "history")
-_LISTINGS = ("list_ports", "get_status", "reserve")
+_LISTINGS = ("list_ports", "get_status", "reserve", "profile_list")
 # The lists in their results, each with the field that a cursor names.
 _LISTS = {
     "ports": "path",
@@ -44,6 +44,7 @@ _LISTS = {
     "connections": "connection_id",
     "recordings": "port",
     "reservations": "source",
+    "profiles": "name",
 }
 # The owner's notes and paths, and warnings that may be about anything in the lab.
 _WITHHELD = {"open": ("note", "elf", "warnings"), "service_info": ("warnings",)}
@@ -66,10 +67,6 @@ async def run_limited(call: Call, tool: Tool, given: Mapping[str, Any], run: Run
                 await _require_own_port(call, access, {"port": name})
     if tool.name in _LISTINGS:
         return await _list(call, access, tool, given, run)
-    if tool.name == "profile_list":
-        tool.arguments.check(tool.name, given)
-        own = await _own_profiles(call, access, (await run({}, False))["profiles"])
-        return paged(call, {"profiles": own}, given.get("cursor"), profiles="name")
     if tool.name == "open":
         await _require_own_port(call, access, given)
     result = await run(given, call.bounded)
@@ -117,6 +114,8 @@ async def _list(
         result["warnings"] = whole["warnings"]
     if "bridges" in whole:
         result["bridges"] = _own_bridges(call.hub, access, whole["bridges"])
+    if "profiles" in whole:
+        result["profiles"] = await _own_profiles(call, access, whole["profiles"])
     if call.bounded and "connections" in result:
         result["connections"].sort(key=lambda status: not status["yours"])
     return paged(call, result, given.get("cursor"), **_LISTS)
