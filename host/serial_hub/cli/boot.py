@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from serial_hub.cli import options
 from serial_hub.cli.commands import Group, option, option_group
-from serial_hub.cli.console import JsonFlag, diagnose
-from serial_hub.cli.send import NO_MATCH_STATUS, print_reply, tell_gaps
+from serial_hub.cli.console import JsonFlag, diagnose, tell_gaps
+from serial_hub.cli.send import NO_MATCH_STATUS, print_reply
 from serial_hub.errors import Disconnected, Invalid
 
 app = Group()
@@ -57,7 +57,7 @@ def _restart(port: str, settings: dict[str, Any], listening: dict[str, Any], as_
     with options.opened(port, **settings) as hub:
         log = hub.call("receive", listening | {"start": "flush", "include_hex": True})
     print_reply(log, as_json=as_json)
-    tell_gaps(log)
+    tell_gaps(log.get("gaps", []))
     sought = listening.get("match") or listening.get("regex")
     failed_on = log.get("failed_on")
     if log["stopped_reason"] == "disconnected":

@@ -43,6 +43,12 @@ def warn(result: Result) -> None:
         _warned.add(warning)
 
 
+def tell_gaps(gaps: Iterable[Result]) -> None:
+    for gap in gaps:
+        count = gap.get("bytes") or "some"
+        diagnose(f"{count} bytes are missing at offset {gap['offset']}: {gap['reason']}")
+
+
 def fail(error: HubError) -> NoReturn:
     """Where JSON was asked for and none has been printed, the failure is the result."""
     if str(error) not in _warned:  # A hub's other version is a warning first, and then the cause.

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option, option_group
-from serial_hub.cli.console import JsonFlag, Result, diagnose, inert, print_json, warn
+from serial_hub.cli.console import JsonFlag, Result, diagnose, inert, print_json, tell_gaps, warn
 from serial_hub.errors import HubError, TimedOut
 from serial_hub.framing.summary import TEXT_FRAMINGS, summary
 from serial_hub.ipc.blocking import BlockingCalls
@@ -145,10 +145,8 @@ class _Printer:
 
     def show_frames(self, result: Result) -> None:
         gaps = result.get("gaps", [])
-        for gap in gaps:
-            if gap not in self._gaps:  # A page starts after the last sound frame.
-                size = gap.get("bytes", "some")
-                diagnose(f"{size} bytes are missing at offset {gap['offset']}: {gap['reason']}")
+        # A page starts after the last sound frame, so it may repeat a gap.
+        tell_gaps(gap for gap in gaps if gap not in self._gaps)
         self._gaps = gaps
         notices = [each | {"unsolicited": True} for each in result.get("unsolicited", [])]
         others = notices + [each | {"unmatched": True} for each in result.get("unmatched", [])]

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
 from serial_hub.cli import options
-from serial_hub.cli.commands import Group, argument, option
+from serial_hub.cli.commands import Group, option
 from serial_hub.cli.console import JsonFlag, call_tool, print_result, warn
 
 if TYPE_CHECKING:
@@ -17,8 +17,7 @@ app = Group()
 @app.command()
 def incidents(
     port: Annotated[
-        str | None,
-        argument("PORT", f"{options.PORT_HELP} Default: every log.", complete=options.port_names),
+        str | None, options.port_argument(f"{options.PORT_HELP} Default: every log.")
     ] = None,
     since: Annotated[str | None, option("WHEN", "Such as 8h, 14:30 or ISO 8601.")] = None,
     until: Annotated[str | None, option("WHEN", "As --since.")] = None,

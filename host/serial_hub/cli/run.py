@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option
-from serial_hub.cli.console import JsonFlag, Result, diagnose, print_json
-from serial_hub.cli.send import tell_gaps
+from serial_hub.cli.console import JsonFlag, Result, diagnose, print_json, tell_gaps
 from serial_hub.text.lines import readable
 
 # As timeout(1) and ssh(1) have them.
@@ -51,7 +50,7 @@ def run(
 
 def _judge(done: Result, timeout_ms: int) -> int:
     """Say what went wrong, and return the exit status."""
-    tell_gaps(done)
+    tell_gaps(done.get("gaps", []))
     exit_code: int | None = done["exit_code"]
     timed_out, pager_ended, is_cut = map(done.get, ("timed_out", "pager_ended", "whole"))
     if done["shell"] == "posix" and exit_code is None and not timed_out:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from serial_hub.cli import options
 from serial_hub.cli.commands import Group, argument, option
-from serial_hub.cli.console import JsonFlag, Result, diagnose, print_json
+from serial_hub.cli.console import JsonFlag, Result, diagnose, print_json, tell_gaps
 from serial_hub.errors import Disconnected, Invalid
 from serial_hub.text.lines import readable
 
@@ -130,14 +130,8 @@ def _ending_mistake(data: str, encoding: str | None, newline: str | None) -> str
     return None
 
 
-def tell_gaps(reply: Result) -> None:
-    for gap in reply.get("gaps", []):
-        count = gap.get("bytes") or "some"
-        diagnose(f"{count} bytes are missing at offset {gap['offset']}: {gap['reason']}")
-
-
 def _judge(reply: Result, sought: str | None, timeout_ms: int, advice: str) -> None:
-    tell_gaps(reply)
+    tell_gaps(reply.get("gaps", []))
     if incidents := reply.get("incidents"):
         diagnose(f"meanwhile the device printed: {'; '.join(incidents)}")
     if typist := reply.get("interrupted_by"):

@@ -1,7 +1,7 @@
 """The lab's end of ssh: introduce the caller to this computer's hub, and then pass bytes.
 
 Whatever the caller sends is only its own claim. `fixed` comes from this process's command line,
-which a forced command in authorized_keys sets, and overrides the fields of the caller's greeting.
+which a forced command in authorized_keys sets, and names the caller's limited key.
 """
 
 import contextlib

@@ -37,7 +37,7 @@ def greeting_of(accepted: Greeting) -> Greeting:
         raise Invalid("the caller's greeting is not serial-hub's; install the same release")
     claims = {name: hello[name] for name in ("role", *_CLAIMS) if name in hello}
     narrowed = {variable("allow_ports"): str(hello["ports"])} if hello.get("ports") else {}
-    return {"env": narrowed | accepted["env"], "cwd": None, **claims, **accepted["fixed"]}
+    return {"env": narrowed | accepted["env"], "cwd": None, **claims}
 
 
 class RemoteCaller:
@@ -73,7 +73,8 @@ class RemoteCaller:
             await self.tunnel.ended.wait()
         finally:
             await self.tunnel.close()
-            await asyncio.wait([self._conversation or asyncio.ensure_future(self._leave())])
+            leaving = self._conversation or asyncio.ensure_future(self._hub.leave(self.client))
+            await asyncio.wait([leaving])
             await self._mirror.close()
 
     async def link(
@@ -91,9 +92,6 @@ class RemoteCaller:
             await reader.readuntil()
             if attempt == self._attempt:
                 await self.tunnel.run(reader, writer, hello.get("received", 0))
-
-    async def _leave(self) -> None:
-        await self._hub.leave(self.client)
 
     async def _serve(self, request: Request, channel: socket.socket) -> None:
         if request.get("for") != "calls" or self._conversation:

@@ -46,7 +46,7 @@ Context = ServerRequestContext[Any, Any]
 def make_server(
     toolsets: tuple[str, ...],
     call_tool: CallTool,
-    on_call: Callable[[Context, asyncio.Task[Result]], None] = lambda context, task: None,
+    on_call: Callable[[Context, asyncio.Task[Result]], None],
 ) -> Server[Any]:
     tools = tools_of(toolsets)
     resources = Resources(tools, call_tool)

@@ -92,10 +92,6 @@ class DeviceConfig(Open, Arguments):
         return [action.command for action in self._steps() if action.command]
 
     @property
-    def command_words(self) -> list[str]:
-        return [word for command in self.commands for word in command]
-
-    @property
     def helpers(self) -> set[str]:
         """The devices through which this one is reset or powered."""
         return {action.device for action in self._steps() if action.device}

@@ -79,7 +79,7 @@ def refuse_programs(client: Client, path: Path) -> None:
     if _SELF_LOADING.fullmatch(path.name.lower()) or _shadows_a_module(path):
         raise Denied(f"{path} could change what Python or pytest runs; add .txt to its name")
     bench = users_bench(client.settings)
-    words = [word for device in bench.devices.values() for word in device.command_words]
+    words = [word for each in bench.devices.values() for line in each.commands for word in line]
     named = [(bench.path.parent / os.path.expanduser(word)).resolve() for word in words]  # noqa: PTH111
     folders = [each.parent for each in named if each.suffix in _MODULES]
     folders += [bench.path.parent] * ("-m" in words or "-c" in words)

@@ -104,9 +104,8 @@ def _is_installed(service: Service) -> bool:
 
 
 def _remove(service: Service) -> None:
-    with contextlib.suppress(
-        HubError
-    ):  # The manager answered the probe, so it has no such service.
+    # The manager answered the probe, so a failure means that it has no such service.
+    with contextlib.suppress(HubError):
         _run(service.remove)
 
 
