@@ -61,7 +61,7 @@ def test_a_power_cycle_waits_for_a_port_that_leaves_the_usb(
     result = agent.receive(reset="power", match="booted")
     assert result["matched"]
     assert (relay.received, relay.speed()) == (b"01", termios.B9600)
-    assert len(agent.get_status()["connections"]) == 1
+    assert relay.path not in [each["port"] for each in agent.get_status()["connections"]]
     events = [e["line"] for e in agent.entries("board", dir="event") if e["event"] == "power"]
     assert events == ["power off", "power on"]
 
