@@ -27,6 +27,7 @@ from serial_hub.links.local.discovery import real_path
 from serial_hub.links.registry import is_endpoint, link_type
 from serial_hub.logs.records import Event
 from serial_hub.logs.store import LogStore
+from serial_hub.logs.view import LogView
 from serial_hub.pieces import now_ms
 from serial_hub.settings import Settings, variable
 
@@ -279,7 +280,8 @@ class Hub:
             capacity = request.rx_buffer_size or DEFAULT_CAPACITY
             folder = self.logs.root / link.source
             pending = await asyncio.to_thread(PendingEchoes, folder) if link.records_alone else None
-            earlier = await asyncio.to_thread(last_output, folder, log.start_offset)
+            logged = LogView(folder, files=log.folder.files())
+            earlier = await asyncio.to_thread(last_output, logged, log.start_offset)
             view = functools.partial(self.logs.view, link.source)
             windows = [each.window() for each in pending.echoes] if pending else []
             recording = Recording(log, view, capacity, windows, earlier)

@@ -1,8 +1,8 @@
 """See each write of a port on its way out, and have what is secret in it hidden."""
 
 import asyncio
+import itertools
 import time
-from pathlib import Path
 
 import msgspec
 
@@ -12,8 +12,8 @@ from serial_hub.hub.secrets.pending import PendingEcho, PendingEchoes
 from serial_hub.hub.secrets.prompts import LOOK_BACK_BYTES, PAUSE_MS, Prompts, unanswered
 from serial_hub.hub.secrets.redactor import ECHO_WINDOW_S
 from serial_hub.hub.user import PortUser
-from serial_hub.logs.records import Position, Received, Sent
-from serial_hub.logs.replay import replay
+from serial_hub.logs.records import Received, Sent
+from serial_hub.logs.replay import record_of
 from serial_hub.logs.view import LogView
 
 # By then an echo has come from the bridge, or the link is known to be down.
@@ -138,8 +138,9 @@ class SecretGuard:
             await pending.replace(echoes, [])
 
 
-def last_output(log_folder: Path, end: int) -> bytes:
+def last_output(view: LogView, end: int) -> bytes:
     """The end of a log, where a prompt may wait from before the port was opened. Blocks."""
     start = max(end - _LOGGED_LOOK_BACK_BYTES, 0)
-    records = replay(LogView(log_folder), Position(start), Position(end)) if end else []
-    return unanswered(b"".join(each.data for each in records if isinstance(each, Received)))
+    newest = itertools.takewhile(lambda entry: entry.end > start, view.walk(descending=True))
+    records = [record_of(entry) for entry in newest if entry.dir == "rx"]
+    return unanswered(b"".join(each.data for each in records[::-1] if isinstance(each, Received)))

@@ -246,7 +246,7 @@ class LogFolder:
     def _recover(self) -> bool:
         """Find where the log ends, and say whether its port was closed in good order."""
         self._take_partitions()
-        view = LogView(self.path)
+        view = LogView(self.path, files=self.files())
         last = view.last()
         archived_to = max(map(last_seq_of, filter(is_archive, view.files)), default=0)
         self.header.next_seq = max(self.header.next_seq, archived_to + 1)
