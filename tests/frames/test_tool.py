@@ -292,5 +292,5 @@ def test_the_command_sends_looks_back_and_watches(home, agent, device, local):
     device.on_data = None
     unanswered = home.run(*command, "--send", "hi", "--timeout-ms", "50", check=False)
     assert (unanswered.returncode, "timed out" in unanswered.stderr) == (1, True)
-    silent = home.run(*command, "-n", "2", "--timeout-ms", "50", check=False)
-    assert (silent.returncode, "short of --count" in silent.stderr) == (1, True)
+    silent = home.run(*command, "-n", "1", "--timeout-ms", "500", check=False)
+    assert (silent.returncode, silent.stdout, "short of --count" in silent.stderr) == (1, "", True)

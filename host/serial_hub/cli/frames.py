@@ -171,23 +171,30 @@ def _is_counted(frame: Result) -> bool:
     return "error" not in frame or frame["checksum_ok"] is False
 
 
+def _is_before(frame: Result, position: Result) -> bool:
+    """Writes that the device has not answered all have the offset of its next byte."""
+    is_there = frame["dir"] == "tx" and frame["offset"] == position["offset"]
+    return bool(is_there and frame["ts"] * 1000 <= position["mark"])
+
+
 def _page_through(
     hub: BlockingCalls, arguments: dict[str, Any], printer: _Printer, *, follows: bool
 ) -> None:
     """Show every frame from a time up to now; or, if it `follows`, from now on."""
     left, timeout_ms = arguments["count"], arguments.pop("timeout_ms")
-    seen = hub.call("follow", {"wait_ms": 0})
+    seen = start = hub.call("follow", {"wait_ms": 0})
     if follows:
         arguments |= {"from_offset": seen["offset"]}
     give_up_at = math.inf if timeout_ms is None else time.monotonic() + timeout_ms / 1000
     try:
         while True:
             page = hub.call("frames", arguments | {"count": left}, give_up_at=give_up_at)
+            if follows:
+                page["frames"] = [each for each in page["frames"] if not _is_before(each, start)]
             printer.show_frames(page)
             arguments["cursor"], reason = page["next_cursor"], page["stopped_reason"]
             left = left and left - sum(map(_is_counted, page["frames"]))
-            has_enough = reason == "count" or (left is not None and left <= 0)
-            if has_enough or (reason == "end" and not follows):
+            if (left is not None and left <= 0) or (reason == "end" and not follows):
                 return
             if reason == "end":
                 place = {"offset": seen["offset"], "mark": seen["mark"], "wait_ms": _LOOK_AGAIN_MS}
