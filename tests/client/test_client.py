@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
 import pytest
@@ -120,6 +120,16 @@ def test_a_log_query_has_every_hit_and_huge_entries_whole(device):
         assert [entry.line for entry in lines.entries] == [f"line {n}" for n in range(12_000)]
         most = port.log_query(dir="rx", limit=11_000, time_from="1h")
         assert (most.count, most.truncated) == (11_000, True)
+
+
+def test_a_range_may_start_around_1970(home, device, port, tmp_path):
+    device.send(b"MPY: soft reboot\n")
+    port.receive(match="\n")
+    assert port.incidents(time_from=datetime(1970, 1, 2)).boots == 1
+    assert port.incidents(time_to=timedelta(weeks=9999)).boots == 0
+    assert '"boots": 1' in home.run("incidents", device.path, "--since", "9999w", "--json").stdout
+    home.run("report", device.path, "--since", "1970-01-02", "-o", tmp_path / "all.html")
+    assert "soft reboot" in (tmp_path / "all.html").read_text()
 
 
 def test_only_an_agents_results_are_bounded(device, port, agent):

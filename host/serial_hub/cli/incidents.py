@@ -35,8 +35,7 @@ def incidents(
 
     arguments = {
         "connection_id": port,
-        "time_from": options.moment("--since", since),
-        "time_to": options.moment("--until", until),
+        **options.time_range(since, until),
         "elf": elf and absolute(elf),
         "include_text": text,
     }

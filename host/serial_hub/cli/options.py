@@ -93,6 +93,16 @@ def moment(option: str, text: str | None) -> int | None:
     )
 
 
+def time_range(since: str | None, until: str | None) -> dict[str, int | str | None]:
+    """Those two options, as a tool's arguments."""
+    from serial_hub.operations.logs import moment_to_send
+
+    return {
+        "time_from": moment_to_send(moment("--since", since)),
+        "time_to": moment_to_send(moment("--until", until)),
+    }
+
+
 def create_file(path: Path) -> BinaryIO:
     """A new file that only its owner can read."""
     with explaining(f"cannot create {path}", "choose a new file, as files are never overwritten"):

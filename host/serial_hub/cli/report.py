@@ -40,8 +40,7 @@ def report(
     except ValueError as error:
         raise Invalid(f"--run is not valid JSON: {error}; make it with --json") from None
     arguments = {"connection_id": port, "run": outcome, "path": output, "title": title}
-    arguments["time_from"] = options.moment("--since", since)
-    arguments["time_to"] = options.moment("--until", until)
+    arguments |= options.time_range(since, until)
     result = call_tool("report", arguments | {"seq_from": seq_from, "seq_to": seq_to})
     warn(result)
     if result["omitted"]:

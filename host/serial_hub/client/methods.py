@@ -14,7 +14,7 @@ import msgspec
 from serial_hub.errors import Invalid
 from serial_hub.operations.base import Json, Operation, absolute
 from serial_hub.operations.exchange import regex_text
-from serial_hub.operations.logs import epoch_ms
+from serial_hub.operations.logs import epoch_ms, moment_to_send
 from serial_hub.operations.payload import Bytes
 
 P = ParamSpec("P")
@@ -72,5 +72,5 @@ def _plain(name: str, value: Any) -> Any:
             raise Invalid(f"{name} is taken literally; pass a pattern as regex")
         return regex_text(value)
     if isinstance(value, datetime | timedelta):
-        return epoch_ms(value)
+        return moment_to_send(epoch_ms(value))
     return absolute(value) if isinstance(value, os.PathLike) else value

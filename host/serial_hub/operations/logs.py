@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import re
 import sys
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -63,6 +63,13 @@ def epoch_ms(value: object) -> int:
     with contextlib.suppress(ValueError, OverflowError, OSError):
         return round(datetime.fromisoformat(text.upper()).timestamp() * 1000)
     raise ValueError("should be epoch ms, ISO 8601, or an age such as 90s, 10m or 2h")
+
+
+def moment_to_send(ms: int | None) -> int | str | None:
+    """In a form that `epoch_ms` cannot take for a mistyped number."""
+    if ms is None or ms >= _SMALLEST_EPOCH_MS:
+        return ms
+    return datetime.fromtimestamp(max(ms, 0) / 1000, UTC).isoformat()
 
 
 Moment = Annotated[int, Rule(parse=epoch_ms)]
