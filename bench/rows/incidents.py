@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import os
+import shutil
 import time
 from collections.abc import Iterator
 
 from bench import talker
-from bench.figures import MB, Figure, at_most, medians, timed
+from bench.figures import MB, Figure, at_most, medians
 from bench.rig import KEEP_ALL_LOGS, Rig
 from bench.rows import archive
 from bench.traffic import Traffic, await_logged
@@ -33,6 +35,11 @@ def incidents(rig: Rig) -> Iterator[Figure]:
     sample_bytes, week_bytes = rig.size((8 * MB, 1000 * MB), (MB, 20 * MB))
     sample = archive.plain(rig, "sample", _with([_PANIC], sample_bytes), sample_bytes)
     repeats = archive.repeated(archive.packed(sample), "week", week_bytes)
+    rounds, week = rig.size(5, 1), sample.with_name("week")
+    unwatched = [
+        shutil.copytree(week, week.with_name(f"week-{number}"), copy_function=os.link)
+        for number in range(1 + rounds)
+    ]
     rig.env |= KEEP_ALL_LOGS
     rig.start_hub()
     client = rig.client()
@@ -48,19 +55,19 @@ def incidents(rig: Rig) -> Iterator[Figure]:
         found == (_NIGHT_BOOTS, _NIGHT_CRASHES) and size <= 3000,
     )
 
-    def ask() -> None:
-        (crash,) = client.call("incidents", connection_id="week")["crashes"]
+    def ask(source: str = "week") -> None:
+        (crash,) = client.call("incidents", connection_id=source)["crashes"]
         assert crash["count"] == repeats, crash
 
     def search() -> None:
         assert client.call("log_query", connection_id="week", contains=archive.RARE)["count"] == 1
 
-    first_s = timed(ask)
-    took = medians({"ask": ask, "search": search}, rig.size(3, 1))
+    works = {"ask": ask, "first": lambda: ask(unwatched.pop().name), "search": search}
+    took = medians(works, rounds)
     work = f"`incidents` on {week_bytes // MB} MB of archived stream"
     yield at_most(2, work, took["ask"], "a substring search", took["search"])
     work = "The same, once, for a log that no hub has watched"
-    yield at_most(2, work, first_s, "a substring search", took["search"])
+    yield at_most(2, work, took["first"], "a substring search", took["search"])
 
     pty = rig.pty()
     connection = client.open(pty.path)
