@@ -15,7 +15,7 @@ from serial_hub.logs.records import Entry
 from serial_hub.logs.sifting import has_any
 
 BLOCK_BYTES = 64 * 1024
-_BLOCKS_PER_SCAN = 64
+_BLOCKS_PER_SCAN = 32
 _USUAL_LINE_BYTES = 4096
 # How the keys `cut` and `event` both end, so that one pass rules out both.
 _CUT_OR_EVENT = b't":"'
