@@ -294,3 +294,9 @@ def test_the_command_sends_looks_back_and_watches(home, agent, device, local):
     assert (unanswered.returncode, "timed out" in unanswered.stderr) == (1, True)
     silent = home.run(*command, "-n", "1", "--timeout-ms", "500", check=False)
     assert (silent.returncode, silent.stdout, "short of --count" in silent.stderr) == (1, "", True)
+
+
+def test_the_command_counts_a_damaged_frame(home, agent, device, local):
+    arrive(agent, device, b"\x00\x09ab\x00\x03ab\x00")
+    shown = home.run("frames", device.path, "-f", "cobs", "--since", "10m", "-n", "1").stdout
+    assert [line.split(" ", 1)[1][:11] for line in shown.splitlines()] == ["rx 09 61 62"]

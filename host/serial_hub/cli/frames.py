@@ -189,12 +189,13 @@ def _page_through(
     try:
         while True:
             page = hub.call("frames", arguments | {"count": left}, give_up_at=give_up_at)
-            if follows:
-                page["frames"] = [each for each in page["frames"] if not _is_before(each, start)]
-            printer.show_frames(page)
+            new = [each for each in page["frames"] if not (follows and _is_before(each, start))]
+            printer.show_frames(page | {"frames": new})
             arguments["cursor"], reason = page["next_cursor"], page["stopped_reason"]
-            left = left and left - sum(map(_is_counted, page["frames"]))
-            if (left is not None and left <= 0) or (reason == "end" and not follows):
+            left = left and left - sum(map(_is_counted, new))
+            # Only the hub can tell a damaged frame, which counts, from noise.
+            has_all = reason == "count" and new == page["frames"]
+            if has_all or (left is not None and left <= 0) or (reason == "end" and not follows):
                 return
             if reason == "end":
                 place = {"offset": seen["offset"], "mark": seen["mark"], "wait_ms": _LOOK_AGAIN_MS}
