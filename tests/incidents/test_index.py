@@ -11,7 +11,7 @@ from serial_hub.incidents import history
 from serial_hub.incidents.incident import Incident
 from serial_hub.incidents.index import FILE_NAME
 from serial_hub.incidents.rules import load_rules
-from serial_hub.incidents.scanning import scan
+from serial_hub.incidents.scanning import StreamScanner, scan
 from serial_hub.incidents.watch import Watch
 from serial_hub.logs.appender import LogAppender
 from serial_hub.logs.archive import packing
@@ -21,6 +21,7 @@ from serial_hub.logs.listing import log_files
 from serial_hub.logs.records import Received
 from serial_hub.logs.retention import Retention
 from serial_hub.logs.view import LogView
+from serial_hub.pieces import Chunk
 from support.crashes import ESP_BOOT, GURU, OOPS, wire
 
 CHATTER = b"".join(b"reading %d\r\n" % n for n in range(2000))
@@ -59,6 +60,13 @@ def test_every_way_to_a_log_finds_the_same(tmp_path, way):
     assert panic.text.startswith("reading 1980\n")
     assert "reading 1999\nGuru Meditation" in panic.text
     assert known(log) == [boot, panic, oops]
+
+
+def test_a_wait_takes_no_boot_for_the_output_of_a_command_long_before_it():
+    scanner = StreamScanner(load_rules(), "utf-8")
+    for data in (b"# ls /sys/fs/pstore\r\n", CHATTER, b"[    0.000000] Linux version 6.1\r\n"):
+        scanner.add(Chunk(0, data))
+    assert [each.kind for each in scanner.incidents] == ["boot"]
 
 
 def test_a_log_that_is_packed_at_once_is_watched_alike(tmp_path):

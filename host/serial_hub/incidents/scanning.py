@@ -148,6 +148,7 @@ class StreamScanner:
         self._recogniser = Recogniser(rules)
         self._decoder = codecs.getincrementaldecoder(charset)("replace")
         self._unfinished = ""
+        self._passed_lines = 0
         self.ended: list[Incident] = []
 
     @property
@@ -164,7 +165,12 @@ class StreamScanner:
         end = max(text.rfind("\n"), text.rfind("\r")) + 1
         text, self._unfinished = text[:end], text[end:][-MAX_LINE_CHARS:]
         if recogniser.needs_every_line or _may_start_in(recogniser.rules, text):
+            if self._passed_lines >= LINES_BEFORE:  # What it read last does not lead up to this.
+                recogniser.skip()
+            self._passed_lines = 0
             self.ended += recogniser.feed(text)
+        else:
+            self._passed_lines += text.count("\n")
 
 
 def _entries(passed: bytes | WholeLines) -> list[Entry]:
