@@ -1,8 +1,12 @@
 """The rules, against what each platform prints."""
 
+from pathlib import Path
+
 import pytest
 
 from serial_hub.errors import Invalid
+from serial_hub.files.toml_file import TomlFile
+from serial_hub.incidents import rules
 from serial_hub.incidents.recogniser import MAX_FRAMES, MAX_TEXT_CHARS, Recogniser
 from serial_hub.incidents.rules import load_rules
 from support.crashes import ESP_BOOT, ESP_END, GURU, OOPS, ZEPHYR
@@ -242,7 +246,8 @@ CRASHES = [
         "0x08000a10 0x08000efc 0x08000c00",
     ),
     (
-        "msh />psr: 0x61000000\n lr: 0x08000f01\n pc: 0x08000a10\nhard fault on thread: lamp\n"
+        "msh />psr: 0x61000000\nr00: 0x00000000\n lr: 0x08000f01\n pc: 0x08000a10\n"
+        "hard fault on thread: lamp\n"
         + "lamp      20  suspend 0x00000090 0x00000400    30%   0x00000005 000\n" * 14
         + "bus fault:\nSCB_CFSR_BFSR:0x82 PRECISERR SCB->BFAR:00000004\n",
         "fault (bus fault)",
@@ -337,6 +342,16 @@ def test_crashes_that_follow_each_other_stay_apart():
         "Linux version 6.1.0 (from cat /proc/version)",
         "Reset cause: asked for at the prompt",
         "> hardfault",
+        "I2C bus fault, retrying\nError Message: NACK from 0x48",
+        "CAN bus fault cleared\naddr: 40006400 data: 00000001",
+        "no hard fault so far\ntshell 20 running 0x000000cc 0x00001000 15% 0x00000004 000",
+        "bus fault:\n  none\nusage fault:\n  none",
+        "Fault on thread 3\nError Message: timeout",
+        "fdcan1 psr: 0x00000708\nfdcan1 psr: 0x00000708",
+        "psr: 0x01000000\nmsp: 0x20001000",
+        "data0: 00001023  t0: 25\ndata1: 00001000  t1: 26",
+        "Exception occurred 'ETIMEDOUT'",
+        "stack guard enabled for task [#2]",
         "upload: 0000 [#1] done",
         "I: Bootloader chainload address offset: 0xc000",
         'Traceback (most recent call last):\n  File "code.py", line 2\nReloadException: ',
@@ -438,6 +453,25 @@ def test_zephyrs_dump_is_read_in_any_log_format(prefix):
 )
 def test_each_start_of_a_chain_of_images_is_one_boot(boot):
     assert [each.kind for each in recognised(boot, boot)] == ["boot", "boot"]
+
+
+def test_each_start_of_an_image_with_no_banner_is_a_boot():
+    mcuboot = "*** Booting Zephyr OS v3.5 ***\nI: Bootloader chainload address offset: 0xc000\n"
+    assert [each.kind for each in recognised(mcuboot * 5)] == ["boot"] * 5
+
+
+def test_a_mention_does_not_name_the_crash_that_follows_it():
+    (crash,) = recognised("checking for a bus fault\nHardFault\nPC: 0x08000a10\n")
+    assert crash.cause == "HardFault"
+
+
+@pytest.mark.parametrize(
+    "line", [":" * 4000 + "- assert failed!", "Oops for " * 450 + "[#x] [#x]"], ids=["esp", "oops"]
+)
+def test_a_long_line_makes_no_rule_run_out_of_time(line, monkeypatch):
+    monkeypatch.setattr(rules, "_MATCH_LIMIT_S", 0.1)
+    fresh = rules.Rules([TomlFile.read(Path(rules.__file__).with_suffix(".toml"), rules.FORMAT)])
+    assert (Recogniser(fresh).feed(f"{line}\n"), fresh.too_slow()) == ([], [])
 
 
 def test_everyday_lines_are_passed_over_unread():

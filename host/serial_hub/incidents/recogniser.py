@@ -157,6 +157,8 @@ class Recogniser:
         self._crash: _Crash | None = None
         self._boot: Incident | None = None
         self._boot_stage: int | None = None
+        self._went_back: list[BootRule] = []
+        """The rules that have lowered this boot's stage. If one does it again, it is a new boot."""
         self._unsure_boot: _UnsureBoot | None = None
         self._replays = _Replays()
         self._found: list[Incident] = []
@@ -270,6 +272,8 @@ class Recogniser:
             crash.take(line, found[1])
             self._end(crash)
             return True
+        if not (crash.is_sure or crash.rule.confirmation.search(message)):
+            return False
         for expression in dump.lines:
             if found := expression.search(message):
                 crash.is_sure = True
@@ -279,7 +283,8 @@ class Recogniser:
 
     def _start_crash(self, rule: CrashRule, line: _Line, groups: Groups, is_sure: bool) -> bool:
         if (crash := self._crash) and not crash.has_ended:
-            if crash.leads_to(rule):
+            is_mention = not (crash.is_sure or crash.rule.regex.startswith("^"))
+            if crash.leads_to(rule) and not (is_mention and is_sure):
                 crash.joined.append(rule)
                 crash.is_sure |= is_sure
                 crash.take(line, groups | {"cause": [], "fallback": groups.get("cause", [])})
@@ -311,18 +316,22 @@ class Recogniser:
 
     def _start_boot(self, rule: BootRule, line: _Line, groups: Groups) -> None:
         boot, stage = self._boot, self._boot_stage
-        is_next = stage and (stage < rule.stage or rule.only_joins)
+        goes_back = bool(stage and stage > rule.stage)
+        is_loop = goes_back and rule in self._went_back
+        is_next = stage and (stage < rule.stage or rule.only_joins) and not is_loop
         if not (boot and is_next and line.ts - boot.ts < _MAX_BOOT_STAGE_MS):
-            if rule.only_joins or self._is_replayed(line):
+            if (rule.only_joins and not is_loop) or self._is_replayed(line):
                 return
             self._close()
-            self._replays.is_asked_for = False
+            self._replays.is_asked_for, self._went_back = False, []
             boot = Incident(BOOT, "", line.ts, line.seq, line.seq)
             if rule.cancel:
                 self._unsure_boot = _UnsureBoot(boot, rule.cancel, (self._boot, stage))
             else:
                 self._found.append(boot)
             self._boot = boot
+        if goes_back and rule.only_joins:
+            self._went_back.append(rule)
         self._boot_stage = rule.stage
         for cause in groups.get("cause", [])[:1]:
             boot.cause = boot.cause or rule.names.get(cause, cause)[:_MAX_CAUSE_CHARS]

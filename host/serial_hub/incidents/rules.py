@@ -82,13 +82,18 @@ class BootRule(Rule, kw_only=True):
 class CrashRule(Rule, kw_only=True):
     kind: str = "crash"
     dump: str = ""
-    confirm: bool = False
+    confirm: bool | str = False
     follows: list[str] = []
     queues: bool = False
 
     def __post_init__(self) -> None:
         if self.kind == BOOT or not re.fullmatch(r"[\w -]{1,32}", self.kind):
             raise ValueError("'kind' takes up to 32 letters, digits, spaces, _ and -, but not boot")
+
+    @functools.cached_property
+    def confirmation(self) -> Expression:
+        """For the lines of its dump that show an unsure start to be a crash."""
+        return Expression(self.confirm if isinstance(self.confirm, str) else "")
 
 
 class Dump(msgspec.Struct, kw_only=True, dict=True):
@@ -154,9 +159,9 @@ class Rules:
 def _expressions(table: object) -> list[Expression]:
     if isinstance(table, Dump):
         return [*table.lines, *filter(None, [table.end, table.cancel, table.aftermath])]
-    if isinstance(table, BootRule) and table.cancel:
-        return [table.expression, table.cancel]
-    return [table.expression] if isinstance(table, Rule) else []
+    if isinstance(table, BootRule):
+        return [table.expression, *filter(None, [table.cancel])]
+    return [table.expression, table.confirmation] if isinstance(table, CrashRule) else []
 
 
 def _checked(kind: type[T], table: Any, place: str, is_ours: bool) -> T:
