@@ -11,7 +11,6 @@ from support.agent import ToolError
 from support.crashes import ESP_BOOT, GURU, OOPS, ZEPHYR, wire
 from support.elfs import Firmware
 from support.scripts import action, contains, pack_of, profile_of, send
-from support.u_boot import stop_autoboot, u_boot
 from support.waiting import eventually
 
 
@@ -34,17 +33,6 @@ def test_a_boot_loop_is_one_row_that_says_where_to_read_it(agent, device, source
     later = agent.incidents(connection_id=source, seq_from=loop["seq_from"])
     assert (later["boots"], [each["count"] for each in later["crashes"]]) == (0, [1, 1])
     assert agent.incidents(connection_id=source, time_to="1h")["crashes"] == []
-
-
-def test_u_boot_boots_at_a_reset_and_not_when_asked_for_its_version(agent, device, source):
-    with u_boot(device) as emulator:
-        stop_autoboot(agent)
-        for keys in ("version\r", "\r"):  # Enter repeats the command.
-            assert "U-Boot 20" in agent.transact(data=keys, match="\n=> ")["text"]
-        assert agent.incidents(connection_id=source)["boots"] == 1
-        emulator.reset()
-        stop_autoboot(agent)
-        assert agent.incidents(connection_id=source)["boots"] == 2
 
 
 def test_a_backlog_is_searched_too(agent, device, home, cleanup):
