@@ -59,7 +59,10 @@ def wine(*command):
         "SERIAL_HUB_MCP_MDNS_INTERFACES": "127.0.0.1",
     }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    process = subprocess.Popen([WINE, *command], env=env, bufsize=0, **pipes)
+    # Debian's Wine has no preloader to reserve Windows' fixed pages. A heap at a random address
+    # sometimes covers one, and CreateProcess then fails with error 1359.
+    fixed_addresses = ["setarch", "--addr-no-randomize"]
+    process = subprocess.Popen([*fixed_addresses, WINE, *command], env=env, bufsize=0, **pipes)
     process.stdin.close()
     out = open(sys.stdout.fileno(), "wb", 0, closefd=False)  # noqa: SIM115
     copying = threading.Thread(target=shutil.copyfileobj, args=(process.stdout, out), daemon=True)
