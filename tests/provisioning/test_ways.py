@@ -61,3 +61,24 @@ def test_an_authority_that_a_windows_editor_saved_is_the_same(tmp_path, encoding
     clean, saved = Authority(tmp_path).ca, tmp_path / "saved.pem"
     saved.write_text(clean.read_text(), encoding, newline="\r\n")
     assert ways.read_ca(saved) == ways.read_ca(clean)
+
+
+@pytest.mark.parametrize("url", ["mqtt://broker.invalid", "ws://proxy.invalid"])
+def test_a_password_travels_without_tls_only_if_asked_to(own_home, chip, device, url):
+    def bridge(*words):
+        secret = {"SERIAL_HUB_BROKER_PASSWORD": "sesame"}
+        return own_home.run("bridge", *words, "--user", "desk", check=False, **secret)
+
+    for words in (
+        ("login", url),
+        ("serve", "desk", "--uart", device.path, "--dial", url),
+        ("flash", chip.port, "--name", "desk", "--dial", url),
+    ):
+        refused = bridge(*words)
+        assert refused.returncode and "--cleartext-password" in refused.stderr
+    assert "add --dial URL" in bridge("flash", chip.port, "--config-only").stderr
+    assert not list(own_home.state.glob("logins/*"))
+
+    assert bridge("login", url, "--cleartext-password").returncode == 0
+    (stored,) = own_home.state.glob("logins/*.json")
+    assert json.loads(stored.read_text())["password"] == "sesame"

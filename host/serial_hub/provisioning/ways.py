@@ -78,8 +78,6 @@ def changed(config: BridgeConfig, changes: Changes) -> BridgeConfig:
         raise Invalid(f"{error}; correct it") from None
     except UnicodeError:
         raise Invalid("a name or password is not valid text; give it in UTF-8") from None
-    if config.dial_user and not config.dial:
-        raise Invalid("--user is for a bridge that dials; add --dial URL")
     if config.dial_ca and config.carrier not in TLS_SCHEMES:
         raise Invalid("--ca is for a bridge that dials with TLS; add --dial mqtts://… or wss://…")
     if len(config.dial_ca or b"") > _MAX_CA_BYTES:

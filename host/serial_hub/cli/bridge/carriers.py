@@ -21,11 +21,14 @@ Ca = Annotated[Path | None, option("FILE", "Trust this private authority.", PANE
 HubListens = Annotated[
     str | None, option("HOST:PORT", "Where the hub takes that call, if through a proxy.", PANEL)
 ]
+Cleartext = Annotated[
+    bool, option("--cleartext-password", "Send the password even without TLS.", PANEL)
+]
 Server = Annotated[str, argument("URL", "mqtt[s]://BROKER[:PORT] or ws[s]://PROXY[:PORT]")]
 
 
 def dial_changes(
-    listen: str | None, dial: str | None, user: str | None, ca: Path | None
+    listen: str | None, dial: str | None, user: str | None, ca: Path | None, cleartext: bool
 ) -> dict[str, Any]:
     """The fields of the record that these options change."""
     from serial_hub.provisioning import ways
@@ -33,13 +36,13 @@ def dial_changes(
     if listen is not None and (dial, user, ca) != (None, None, None):
         raise Invalid("a bridge either listens or dials; give --listen, or --dial and its options")
     changes: dict[str, Any] = {}
-    if dial is not None:
-        server = ways.parse_dial(one_line(dial, "--dial"))
+    server = None if dial is None else ways.parse_dial(one_line(dial, "--dial"))
+    if server:
         changes["dial"] = server.server + server.path
     if ca is not None:
         changes["dial_ca"] = ways.read_ca(ca)
     if user is not None:
-        changes["dial_user"], changes["dial_password"] = _credentials(user)
+        changes["dial_user"], changes["dial_password"] = _credentials(user, server, cleartext)
     return changes
 
 
@@ -47,6 +50,7 @@ def login(
     url: Server,
     user: Annotated[str | None, option("--user NAME", _PASSWORD_HELP)] = None,
     ca: Annotated[Path | None, option("FILE", "Trust this private authority there.")] = None,
+    cleartext: Cleartext = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Store how this computer logs in to a broker or a proxy."""
@@ -56,7 +60,7 @@ def login(
     server = _server(url)
     if user is None and ca is None:
         raise Invalid("there is nothing to store; give --user, --ca or both")
-    if ca and server.scheme not in ("mqtts", "wss"):
+    if ca and server.scheme not in ways.TLS_SCHEMES:
         raise Invalid(
             f"{server.server} has no TLS, so --ca does not apply; use {server.scheme}s://"
         )
@@ -64,7 +68,7 @@ def login(
     if ca:
         stored = dataclasses.replace(stored, ca=ways.read_ca(ca))
     if user is not None:
-        stored = logins.Login(*_credentials(user), stored.ca)
+        stored = logins.Login(*_credentials(user, server, cleartext), stored.ca)
     logins.save(server, stored)
     print_result({"server": server.server}, as_json, f"stored the login for {server.server}")
 
@@ -85,9 +89,21 @@ def _server(url: str) -> "Endpoint":
     return Endpoint.parse_server(one_line(url, "the URL"))
 
 
-def _credentials(user: str) -> tuple[str | None, str | None]:
+def _credentials(
+    user: str, server: "Endpoint | None", cleartext: bool
+) -> tuple[str | None, str | None]:
+    from serial_hub.provisioning.ways import TLS_SCHEMES
+
     if not (user := one_line(user, "--user")):
         return None, None
     if ":" in user:
         raise Invalid(f"--user takes a name with no ':'. {_PASSWORD_HELP}")
-    return user, ask_password(BROKER_VARIABLE, user, "a login with none")
+    if server is None:
+        raise Invalid("--user is for a bridge that dials; add --dial URL")
+    password = ask_password(BROKER_VARIABLE, user, "a login with none")
+    if password and not (server.scheme in TLS_SCHEMES or server.is_loopback or cleartext):
+        raise Invalid(
+            f"{server.server} has no TLS, so others on the network could read the password; "
+            f"use {server.scheme}s://, or add --cleartext-password if you trust them"
+        )
+    return user, password

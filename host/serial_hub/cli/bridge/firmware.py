@@ -59,6 +59,7 @@ def flash(
     dial: carriers.Dial = None,
     user: carriers.User = None,
     ca: carriers.Ca = None,
+    cleartext: carriers.Cleartext = False,
     hub_listens: carriers.HubListens = None,
     baud: Annotated[int, option("N", "The speed of flashing.", min=9600)] = 460_800,
     uart0: Annotated[str | None, option("KEY=VALUE,…", _UART_HELP, _WIRING)] = None,
@@ -91,7 +92,7 @@ def flash(
         wifi = one_line(wifi, "--wifi")
         password = ask_password(WIFI_VARIABLE, wifi, "an open network")
         settings |= {"wifi_ssid": wifi, "wifi_password": password}
-    settings |= carriers.dial_changes(listen, dial, user, ca)
+    settings |= carriers.dial_changes(listen, dial, user, ca, cleartext)
     settings |= {} if listen is None else _listen_changes(listen, tcp_port)
     listener = ways.parse_hub_listens(hub_listens) if hub_listens else None
     provision.check_settings(settings)

@@ -20,6 +20,7 @@ def serve(
     dial: carriers.Dial = None,
     user: carriers.User = None,
     ca: carriers.Ca = None,
+    cleartext: carriers.Cleartext = False,
     hub_listens: carriers.HubListens = None,
     ring_bytes: Annotated[
         int | None, option("N", "How much each UART holds for the hub (4 MiB).", min=1)
@@ -37,7 +38,7 @@ def serve(
     if dial is None and (user, ca, hub_listens) != (None, None, None):
         raise Invalid("--user, --ca and --hub-listens are for a bridge that dials; add --dial URL")
     way: str | posix.Dial = "127.0.0.1:7000" if listen is None else listen
-    if changes := carriers.dial_changes(listen, dial, user, ca):
+    if changes := carriers.dial_changes(listen, dial, user, ca, cleartext):
         way = posix.Dial(changes, ways.parse_hub_listens(hub_listens) if hub_listens else None)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     sizes = {"--ring-bytes": ring_bytes, "--journal-bytes": journal_bytes}
