@@ -49,3 +49,21 @@ OOPS = """\
 
 def wire(text):
     return text.replace("\n", "\r\n").encode()
+
+
+ABORT = "abort() was called at PC 0x400d7001 on core 0\n"
+GURU_HEAD = "Guru Meditation Error: Core  0 panic'ed "
+LINUX_BOOT = "[    0.000000] Booting Linux on physical CPU 0x0\n[    0.000000] Linux version 6.1\n"
+NUTTX = (
+    "arm_hardfault: PANIC!!! Hard fault: 40000000\n"
+    "up_assert: Assertion failed at file:armv7-m/arm_hardfault.c line: 135\n"
+    f"up_registerdump: R8:{' 00000000' * 6} 08000f01 08000a10\n"
+)
+RUST_EXCEPTION = (
+    "panicked at esp-hal/src/exception_handler/mod.rs:90:5:\n"
+    "[ProCpu] Exception 'Load access fault (5)' mepc=0x42000a10, mtval=0x00000004\n"
+)
+KERNEL_PANIC = (
+    "Kernel panic - not syncing: panic_on_warn set ...\nCall trace:\n dump_backtrace+0x10/0x80\n"
+    " show_stack+0x10/0x80\n panic+0x10/0x80\n __warn.cold+0x10/0x80\n dim+0x8/0x40\n"
+)

@@ -54,7 +54,7 @@ class _Crash:
 
     def __init__(self, incident: Incident, rule: CrashRule, dump: Dump, is_sure: bool) -> None:
         self.incident, self.rule, self.dump, self.is_sure = incident, rule, dump, is_sure
-        self.has_ended = False
+        self.has_ended = self.has_inner_dump = False
         self.last_ts = incident.ts
         self.others: list[str] = []
         """The lines since its last."""
@@ -83,6 +83,9 @@ class _Crash:
             incident.text = (incident.text + added)[:MAX_TEXT_CHARS]
         self.others, self.last_ts, incident.last_seq = [], line.ts, line.seq
         first = _first_of(groups)
+        incident.elf_sha256 = first.get("elf_sha256", incident.elf_sha256)
+        if self.has_inner_dump:  # That describes the handler's own fault.
+            return
         if "stack_overflow" in first:
             incident.kind = "stack_overflow"
         cause = first.get("cause") or first.get("stack_overflow") or incident.cause
@@ -92,7 +95,6 @@ class _Crash:
         incident.cause = cause[:_MAX_CAUSE_CHARS]
         incident.place = incident.place or first.get("place", "")[-_MAX_CAUSE_CHARS:]
         incident.place = _LINE_IN_WORDS.sub(":", incident.place)
-        incident.elf_sha256 = first.get("elf_sha256", incident.elf_sha256)
         self._add_frames(groups, first)
 
     def take_registers(self, message: str) -> None:
@@ -282,7 +284,13 @@ class Recogniser:
         return False
 
     def _start_crash(self, rule: CrashRule, line: _Line, groups: Groups, is_sure: bool) -> bool:
+        if rule.not_after and self._recent and rule.not_after.search(self._recent[-1].text):
+            return True
         if (crash := self._crash) and not crash.has_ended:
+            if crash.is_sure and crash.incident.kind in rule.within:
+                crash.has_inner_dump = True
+                crash.take(line, {})
+                return True
             is_mention = not (crash.is_sure or crash.rule.regex.startswith("^"))
             if crash.leads_to(rule) and not (is_mention and is_sure):
                 crash.joined.append(rule)

@@ -84,6 +84,8 @@ class CrashRule(Rule, kw_only=True):
     dump: str = ""
     confirm: bool | str = False
     follows: list[str] = []
+    within: list[str] = []
+    not_after: Expression | None = None
     queues: bool = False
 
     def __post_init__(self) -> None:
@@ -161,7 +163,9 @@ def _expressions(table: object) -> list[Expression]:
         return [*table.lines, *filter(None, [table.end, table.cancel, table.aftermath])]
     if isinstance(table, BootRule):
         return [table.expression, *filter(None, [table.cancel])]
-    return [table.expression, table.confirmation] if isinstance(table, CrashRule) else []
+    if isinstance(table, CrashRule):
+        return [table.expression, table.confirmation, *filter(None, [table.not_after])]
+    return []
 
 
 def _checked(kind: type[T], table: Any, place: str, is_ours: bool) -> T:
