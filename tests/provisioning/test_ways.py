@@ -75,7 +75,8 @@ def test_a_password_travels_without_tls_only_if_asked_to(own_home, chip, device,
         ("flash", chip.port, "--name", "desk", "--dial", url),
     ):
         refused = bridge(*words)
-        assert refused.returncode and "--cleartext-password" in refused.stderr
+        assert refused.returncode == 1
+        assert "--cleartext-password" in refused.stderr
     assert "add --dial URL" in bridge("flash", chip.port, "--config-only").stderr
     assert not list(own_home.state.glob("logins/*"))
 
