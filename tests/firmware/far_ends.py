@@ -58,7 +58,9 @@ def waiting_in(far, most):
 def over_websocket(websocket):
     def carry(far):
         if data := waiting_in(far, 70_000):
-            websocket.send([data[:3], b"", data[3:]])  # In fragments, as a proxy may.
+            # The bridge may answer and close before the last, empty fragment. Its answer is queued.
+            with contextlib.suppress(ConnectionClosed):
+                websocket.send([data[:3], b"", data[3:]])  # In fragments, as a proxy may.
         with contextlib.suppress(TimeoutError):
             while True:
                 far.sendall(websocket.recv(0))
