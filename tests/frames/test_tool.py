@@ -176,6 +176,13 @@ def test_history_pages_through_writes_that_nothing_answered(agent, device, local
     assert texts(newest) == lines[newest["omitted"] :]
 
 
+def test_contains_finds_text_as_it_is_shown_and_as_it_came(agent, device, local):
+    line = "Could not start \x1b[1mpump\x1b[0m."
+    arrive(agent, device, f"{line}\r\nother\r\n".encode())
+    for sought in ("start pump", "\x1b[1m"):
+        assert texts(agent.frames(framing="line", history=True, contains=sought)) == [line]
+
+
 def test_filters_and_extract(agent, device, local):
     arrive(agent, device, b"".join(b"t=%d\nok\n" % number for number in range(300)))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from serial_hub.errors import Invalid
 from serial_hub.framing.base import Frame, Framer
+from serial_hub.text import lines
 from serial_hub.tools.excerpt import ALWAYS_HEX_BYTES, json_size
 from serial_hub.tools.extract import extract
 from serial_hub.tools.frames.arguments import FramesArguments
@@ -89,12 +90,12 @@ class Page:
         return {"value": value} | summary
 
     def _passes(self, frame: Frame, text: str) -> bool:
-        arguments = self._arguments
+        arguments, sought = self._arguments, self._arguments.contains or ""
         return (
             len(frame.data) >= arguments.min_length
             and frame.ts >= (arguments.time_from or 0)
             and self._needle in frame.data
-            and (arguments.contains or "") in text
+            and (sought in text or sought in lines.shown(text))
         )
 
     def _fits(self, size: int) -> bool:
