@@ -79,8 +79,8 @@ def refusals(*cases):
     (pack_of(contains("x", timeout=5)), "unknown field 'timeout', did you mean 'timeout_ms'"),
     (pack_of({"type": "delay"}), "macros[0].steps[0].ms: is required"),
     (pack_of({"type": "delay", "ms": 600_001}), "ms: should be less than or equal to 600000"),
-    (pack_of(send("0g", encoding="hex")), "steps[0]: data is not valid hex"),
-    (pack_of(send("a!b", encoding="base64")), "steps[0]: data is not valid base64"),
+    (pack_of(send("0g", encoding="hex")), "steps[0]: 'data' is not valid hex"),
+    (pack_of(send("a!b", encoding="base64")), "steps[0]: 'data' is not valid base64"),
     (
         pack_of(send("x"), assemblies=[{"name": "m", "steps": [action("macro", name="m")]}]),
         "assemblies[0].name: macros[0] is also named 'm'",

@@ -189,3 +189,45 @@ def test_a_macro_takes_the_hex_of_write_and_matches_text_as_it_is_shown(agent, d
     assert not agent.macro_run_inline(**run, input={"reads": ["v1", "x\n"]})["success"]
     with pytest.raises(ToolError, match=r"steps\[0\]: regex .* is not valid"):
         agent.macro_load(pack_json=pack_of(regex | {"data": "("}))
+
+
+def test_a_macros_text_is_in_the_connections_character_set(agent, device):
+    agent.open(port=device.path, charset="gbk")
+    device.answer(lambda line: "\x1b[1m温度\x1b[0m 高\b低".encode("gbk"))
+    steps = send("温度\n"), contains("温度 ", **PATIENT), equals("低", **PATIENT)
+    result = start(agent, *steps).result()
+    assert result["success"]
+    assert result["steps"][0]["sent"] == {"text": "温度\n", "hex": "cec2b6c80a"}
+    with pytest.raises(ToolError, match="macro 'm': 'data' has a character that gbk lacks"):
+        start(agent, send("x"), send("€")).result()
+    assert device.received == "温度\n".encode("gbk")
+
+
+def test_a_macro_takes_every_encoding_of_write(agent, device):
+    agent.open(port=device.path, charset="gbk")
+    steps = [send("°", encoding=name) for name in ("Latin-1", "utf8")]
+    assert start(agent, *steps, send("01:03", encoding="binary")).result()["success"]
+    device.expect(b"\xb0\xc2\xb0\x01\x03")
+
+
+def test_a_failed_step_names_a_crash_that_the_users_rules_know(own_home, new_agent, device):
+    folder = own_home.path / ".config/serial-hub-mcp"
+    folder.mkdir(parents=True)
+    rule = '[[crash]]\nkind = "assert"\ncontains = "CHECK"\nregex = "CHECK (?P<cause>.+)"\n'
+    (folder / "incidents.toml").write_text(f"format = 1\n{rule}")
+    agent = new_agent("--toolsets", "core,macro")
+    agent.open(port=device.path)
+    device.answer(lambda line: b"CHECK pressure\r\n")
+    failed = start(agent, send("go\n"), contains("ok", max_bytes=64, timeout_ms=2000)).result()
+    assert failed["steps"][1]["message"].endswith("meanwhile: assert (pressure)")
+
+
+def test_the_hub_answers_others_while_it_checks_a_large_pack(agent, new_agent):
+    other = new_agent()
+    other.get_status()
+    steps = [{"type": "expect", "op": "regex", "data": rf"^v{n}\d+$"} for n in range(5000)]
+    loading = agent.start("macro_load", pack_json=pack_of(*steps))
+    agent.macro_list()  # It follows the pack on the same socket, so the hub has that by now.
+    other.get_status()
+    assert not loading.answer.done()
+    assert loading.result()["inventory"]["macros"] == ["m"]

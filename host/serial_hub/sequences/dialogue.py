@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from serial_hub.hub.reader import Goal
 from serial_hub.incidents.incident import named
-from serial_hub.incidents.rules import load_rules
 from serial_hub.incidents.scanning import StreamScanner
 from serial_hub.logs.records import Received, end_of
 from serial_hub.pieces import Chunk
@@ -103,7 +102,11 @@ class Dialogue:
             matched = await self._line.listen(goal, heard)
         finally:
             got = record.received = b"".join(piece.data for piece in heard)
-        if step.equals(got) if goal.idle_ms else matched or (got and goal.min_bytes):
+        if (
+            step.equals(got, self._line.charset)
+            if goal.idle_ms
+            else matched or (got and goal.min_bytes)
+        ):
             return
         verb = "equal" if goal.idle_ms else "match" if goal.regex else "contain"
         if not got:
@@ -112,7 +115,7 @@ class Dialogue:
             record.fail("failed", f"the first {len(got)} bytes (max_bytes) do not {verb} the data")
         else:
             waited_ms = round(self._line.now() - began)
-            seen = _meanwhile(got)
+            seen = self._meanwhile(got)
             record.fail("failed", f"what arrived in {waited_ms} ms does not {verb} the data{seen}")
 
     async def _await_dut(self, step: steps.Step, record: Record) -> None:
@@ -139,7 +142,7 @@ class Dialogue:
                 assert isinstance(step, steps.Poll)
                 is_met, wanted = await self._poll(step, record), "a match"
         if not is_met:
-            seen = _meanwhile(self._inbox.raw_from(start))
+            seen = self._meanwhile(self._inbox.raw_from(start))
             record.fail("timeout", f"{wanted} did not arrive within {step.timeout_ms} ms{seen}")
 
     async def _resend_until(
@@ -230,9 +233,8 @@ class Dialogue:
             self._outcome.first_rx_ms = max(heard[0].ts - self._outcome.started_at, 0)
         return sum(len(piece.data) for piece in heard)
 
-
-def _meanwhile(received: bytes) -> str:
-    """The crash or the boot that may explain why a step waited in vain."""
-    scanner = StreamScanner(load_rules(), "utf-8")
-    scanner.add(Chunk(0, received[-_SORT_BYTES:]))
-    return "".join(f"; meanwhile: {name}" for name in named(scanner.incidents)[:1])
+    def _meanwhile(self, received: bytes) -> str:
+        """The crash or the boot that may explain why a step timed out."""
+        scanner = StreamScanner(self._line.incident_rules, self._line.charset)
+        scanner.add(Chunk(0, received[-_SORT_BYTES:]))
+        return "".join(f"; meanwhile: {name}" for name in named(scanner.incidents)[:1])

@@ -23,7 +23,7 @@ async def run(
     """With a `frame_format`, the run starts at the live end and sorts what arrives into frames."""
     if frame_format:
         line.skip()
-    outcome = Outcome(round(line.now()), line.position, Inbox(frame_format))
+    outcome = Outcome(round(line.now()), line.position, Inbox(frame_format), line.charset)
     runner = _Runner(line, outcome, on_step)
     try:
         async with asyncio.timeout(budget_ms / 1000):

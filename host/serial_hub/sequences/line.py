@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from serial_hub.framing.base import Frame
 from serial_hub.hub.matcher import Matcher
 from serial_hub.hub.reader import Goal
+from serial_hub.incidents.rules import Rules, load_rules
 from serial_hub.logs.records import Received
 from serial_hub.pieces import now_ms
 from serial_hub.sequences.steps import Expect, Signals, Step
@@ -14,6 +15,12 @@ from serial_hub.sequences.steps import Expect, Signals, Step
 
 class DeviceLine(ABC):
     """Each method raises HubError if the line fails. The optional ones suit a line with no port."""
+
+    charset = "utf-8"
+
+    @property
+    def incident_rules(self) -> Rules:
+        return load_rules()
 
     @property
     @abstractmethod
@@ -71,7 +78,7 @@ class SimulatedLine(DeviceLine):
     async def listen(self, goal: Goal, heard: list[Received]) -> bool:
         taken, expect = bytearray(), self._expects.popleft() if self._expects else None
         sought = goal.regex or goal.match
-        matcher = sought and Matcher(sought, "utf-8", ignore_ansi=goal.ignore_ansi)
+        matcher = sought and Matcher(sought, self.charset, ignore_ansi=goal.ignore_ansi)
         while self._reads and goal.timeout_ms and (data := self._reads.popleft()):
             data = data[: goal.max_bytes and goal.max_bytes - len(taken)]
             heard.append(Received(self.position, data, int(self._now)))
@@ -83,7 +90,7 @@ class SimulatedLine(DeviceLine):
                 return False
             # A blank read still belongs to this reply, and an empty one ends it anyway.
             may_end = goal.idle_ms and self._expects and self._reads and self._reads[0].strip()
-            if may_end and expect and expect.equals(bytes(taken)):
+            if may_end and expect and expect.equals(bytes(taken), self.charset):
                 break
         self._now += goal.idle_ms if taken and goal.idle_ms else goal.timeout_ms or 0
         return False

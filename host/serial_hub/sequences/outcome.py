@@ -33,6 +33,7 @@ class Outcome:
     started_at: int
     start_offset: int
     inbox: Inbox
+    charset: str
     end_offset: int = 0
     elapsed_ms: int = 0
     records: list[Record] = field(default_factory=list)

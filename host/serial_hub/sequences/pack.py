@@ -8,30 +8,34 @@ from pydantic import Field, model_validator
 from serial_hub.errors import Invalid, NotFound, nearest
 from serial_hub.files.documents import AnyCase, ClosedPart, Name, require_unique
 from serial_hub.hub.reader import Goal
+from serial_hub.operations.payload import CHARSETS, Encoding, to_bytes
 from serial_hub.sequences import steps
 from serial_hub.sequences.fields import PositiveDuration, TypeInAnyCase
 from serial_hub.text.patterns import Pattern
-from serial_hub.text.payload import decode
 
 MAX_EXPECT_BYTES = 1024 * 1024
 
 Kind = Literal["macro", "assembly"]
+_BINARY = ("hex", "binary", "base64")
 
 
 class _WithData(ClosedPart):
     data: str
-    encoding: Annotated[Literal["utf8", "utf-8", "hex", "base64", "escaped"], AnyCase] = "utf8"
+    encoding: Encoding = Field(
+        "utf8", json_schema_extra={"enum": ["utf8", *CHARSETS, *_BINARY, "escaped"]}
+    )
 
-    @functools.cached_property
-    def decoded(self) -> bytes:
-        return decode(self.data, self.encoding)
+    def payload(self, charset: str) -> bytes:
+        """As in `write`, text with no `encoding` is in the connection's character set."""
+        encoding = self.encoding if "encoding" in self.model_fields_set else None
+        return to_bytes("data", self.data, encoding, charset)
 
     @model_validator(mode="after")
     def _can_be_decoded(self) -> Self:
         try:
-            _ = self.decoded
-        except ValueError as error:
-            raise ValueError(f"data is not valid {self.encoding}: {error}") from None
+            self.payload("utf-8")
+        except Invalid as error:
+            raise ValueError(str(error)) from None
         return self
 
 
@@ -60,15 +64,14 @@ class ExpectStep(_WithData):
     def regex(self) -> Pattern | None:
         return Pattern(self.data) if self.op == "regex" else None
 
-    @property
-    def goal(self) -> Goal:
-        is_text = self.encoding not in ("hex", "base64")
+    def goal(self, payload: bytes) -> Goal:
+        is_text = self.encoding not in _BINARY
         goal = functools.partial(Goal, max_bytes=self.max_bytes, ignore_ansi=is_text)
         if self.op == "equals":
             return goal(idle_ms=self.idle_ms)
         if self.op == "regex":
             return goal(regex=self.regex)
-        return goal(match=self.decoded) if self.decoded else goal(min_bytes=1)
+        return goal(match=payload) if payload else goal(min_bytes=1)
 
     @model_validator(mode="after")
     def _is_a_regex(self) -> Self:
@@ -143,7 +146,16 @@ class Pack(ClosedPart):
         return found, [(macro.name, step) for macro in called for step in macro.steps]
 
 
-def compile_macro(name: str, expanded: list[tuple[str, MacroStep]]) -> list[steps.Step]:
+def compile_macro(
+    name: str, expanded: list[tuple[str, MacroStep]], charset: str = "utf-8"
+) -> list[steps.Step]:
+    @functools.cache  # An assembly may repeat a large step thousands of times.
+    def payload(macro: str, step: SendStep | ExpectStep) -> bytes:
+        try:
+            return step.payload(charset)
+        except Invalid as error:
+            raise Invalid(f"macro {macro!r}: {error}") from None
+
     compiled: list[steps.Step] = []
     awaits_reply = False
     for macro, step in expanded:
@@ -152,14 +164,15 @@ def compile_macro(name: str, expanded: list[tuple[str, MacroStep]]) -> list[step
             case SendStep():
                 # An old reply must not answer a new command, but commands may be pipelined.
                 compiled.append(
-                    steps.Send(label, step.decoded, "new" if awaits_reply else "dropped")
+                    steps.Send(label, payload(macro, step), "new" if awaits_reply else "dropped")
                 )
                 awaits_reply = True
             case DelayStep():
                 compiled.append(steps.Pause(label, step.ms))
             case ExpectStep():
+                data = payload(macro, step)
                 compiled.append(
-                    steps.Expect(label, step.decoded, step.timeout_ms, step.goal, step.trim)
+                    steps.Expect(label, data, step.timeout_ms, step.goal(data), step.trim)
                 )
                 awaits_reply = False
     steps.check_limits(repr(name), compiled)

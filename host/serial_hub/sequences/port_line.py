@@ -16,6 +16,7 @@ from serial_hub.hub.connection import Connection
 from serial_hub.hub.hub import Hub
 from serial_hub.hub.reader import Goal
 from serial_hub.hub.write_job import WriteJob
+from serial_hub.incidents.rules import Rules
 from serial_hub.links.base import Levels, LineStep, Outgoing
 from serial_hub.logs.records import Event, Received, gap_event
 from serial_hub.pieces import Chunk, Piece, now_ms
@@ -46,7 +47,7 @@ async def leased(
                 "nothing was sent, so use a real adapter or sim://dut"
             )
         await _apply(hub, connection, settings or {})
-        line = PortLine(connection, job)
+        line = PortLine(hub, connection, job)
         with line.reader:
             yield line
         connection.consume(line.reader)
@@ -67,8 +68,10 @@ async def _apply(hub: Hub, connection: Connection, settings: Mapping[str, Any]) 
 
 
 class PortLine(DeviceLine):
-    def __init__(self, connection: Connection, job: WriteJob) -> None:
+    def __init__(self, hub: Hub, connection: Connection, job: WriteJob) -> None:
         self.reader = connection.reader()
+        self.charset = connection.charset
+        self._hub = hub
         self._connection = connection
         self._port = connection.port
         self._job = job
@@ -79,6 +82,10 @@ class PortLine(DeviceLine):
         """Set while the lines may be other than they were."""
         self._held_break: asyncio.Task[None] | None = None
         self._request, self._asked_at = b"", self._began
+
+    @property
+    def incident_rules(self) -> Rules:
+        return self._hub.incidents.rules
 
     def now(self) -> float:
         return self._epoch_ms + self._loop.time() * 1000

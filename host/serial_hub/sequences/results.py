@@ -40,10 +40,10 @@ class Detail:
         size = max(self.size, 256)
         return text if len(text) <= size else f"{text[:size]}..."
 
-    def data(self, data: bytes) -> Json:
+    def data(self, data: bytes, charset: str) -> Json:
         shown = data[: self.size]
         clipped = {"omitted": len(data) - len(shown)} if len(shown) < len(data) else {}
-        return {"text": shown.decode(errors="replace"), "hex": shown.hex(), **clipped}
+        return {"text": shown.decode(charset, "replace"), "hex": shown.hex(), **clipped}
 
 
 EVERYTHING = Detail(1 << 60, 1 << 60, of_successes=True)
@@ -67,6 +67,7 @@ def fitted(show: Callable[[Detail], Json], max_bytes: int) -> Json:
 def macro_result(outcome: Outcome, step_count: int, detail: Detail) -> Json:
     def step(numbered: tuple[int, Record]) -> Json:
         index, record = numbered
+        is_shown = detail.of_successes or index >= shown_from
         return {
             "index": index,
             "kind": record.label.kind,
@@ -76,7 +77,7 @@ def macro_result(outcome: Outcome, step_count: int, detail: Detail) -> Json:
             "source_macro": record.label.place,
             "at_ms": record.at_ms,
             "elapsed_ms": record.elapsed_ms,
-            **step_evidence(record, detail, shown=detail.of_successes or index >= shown_from),
+            **step_evidence(record, detail, outcome.charset, shown=is_shown),
         }
 
     records = outcome.records
@@ -97,12 +98,12 @@ def macro_result(outcome: Outcome, step_count: int, detail: Detail) -> Json:
     return result
 
 
-def step_evidence(record: Record, detail: Detail, *, shown: bool) -> Json:
+def step_evidence(record: Record, detail: Detail, charset: str, *, shown: bool) -> Json:
     evidence: Json = {"message": detail.text(record.message)} if record.message else {}
     if shown and record.sent:
-        evidence["sent"] = detail.data(b"".join(record.sent))
+        evidence["sent"] = detail.data(b"".join(record.sent), charset)
     if shown and record.expected is not None:
-        evidence["expected"] = detail.data(record.expected)
+        evidence["expected"] = detail.data(record.expected, charset)
     if shown and (record.received or record.expected is not None):
-        evidence["received"] = detail.data(record.received)
+        evidence["received"] = detail.data(record.received, charset)
     return evidence

@@ -48,10 +48,11 @@ class Expect(Step, frozen=True):
     """With `idle_ms`, all up to the silence must equal `data`."""
     trim: bool
 
-    def equals(self, got: bytes) -> bool:
+    def equals(self, got: bytes, charset: str) -> bool:
         trimmed, forms = _WHITE_SPACE if self.trim else b"", [got]
         if self.goal.ignore_ansi:
-            forms.append(shown(got.decode("latin1")).encode("latin1"))
+            text = shown(got.decode(charset, "surrogateescape"))
+            forms.append(text.encode(charset, "surrogateescape"))
         return any(form.strip(trimmed) == self.data.strip(trimmed) for form in forms)
 
 

@@ -69,7 +69,9 @@ class DutRun:
         detail.some(
             result, "failedChecks", self.failures, lambda f: detail.text(f"{f.check}: {f.message}")
         )
-        detail.some(result, "failures", self.failures, lambda f: _failure(f, detail))
+        detail.some(
+            result, "failures", self.failures, lambda f: _failure(f, detail, outcome.charset)
+        )
         return result
 
     def in_full(self, detail: Detail) -> Json:
@@ -78,7 +80,7 @@ class DutRun:
             result,
             "steps",
             self.outcome.records,
-            lambda record: _action(record, detail),
+            lambda record: _action(record, detail, self.outcome.charset),
             lambda record: record.status != "ok",
         )
         return result
@@ -110,7 +112,7 @@ def smoke_result(runs: Sequence[DutRun], planned: int, detail: Detail) -> Json:
     return result
 
 
-def _action(record: Record, detail: Detail) -> Json:
+def _action(record: Record, detail: Detail, charset: str) -> Json:
     label = record.label
     notes = {"mark": label.mark, "attempts": record.attempts, "completed": record.completed}
     return {
@@ -120,14 +122,19 @@ def _action(record: Record, detail: Detail) -> Json:
         "atMs": record.at_ms,
         "elapsedMs": record.elapsed_ms,
         **{name: value for name, value in notes.items() if value is not None},
-        **step_evidence(record, detail, shown=detail.of_successes or record.status != "ok"),
+        **step_evidence(
+            record, detail, charset, shown=detail.of_successes or record.status != "ok"
+        ),
     }
 
 
-def _failure(failure: Failure, detail: Detail) -> Json:
-    expected = {} if failure.expected is None else {"expected": detail.data(failure.expected)}
-    at = {} if failure.at is None else {"at": failure.at}
-    return {"check": failure.check, **expected, **at, "received": detail.data(failure.received)}
+def _failure(failure: Failure, detail: Detail, charset: str) -> Json:
+    result: Json = {"check": failure.check}
+    if failure.expected is not None:
+        result["expected"] = detail.data(failure.expected, charset)
+    if failure.at is not None:
+        result["at"] = failure.at
+    return result | {"received": detail.data(failure.received, charset)}
 
 
 def _hex(data: bytes, detail: Detail) -> str:

@@ -83,8 +83,9 @@ class LoadArguments(Bounded):
 async def macro_load(call: Call, arguments: LoadArguments) -> Result:
     """Check a macro pack and keep it for this session. A pack is {schema_version: "0.3", name,
     macros: [{name, steps}], assemblies?: [{name, steps: [{type: "macro", name}]}]}. Steps:
-    {type: "send", data, encoding?}, {type: "delay", ms}, {type: "expect", op: "contains" or
-    "equals", data, encoding?, timeout_ms?, idle_ms?, max_bytes?, trim?}. No newline is added.
+    {type: "send", data, encoding?}, {type: "delay", ms}, {type: "expect", op: "contains",
+    "equals" or "regex", data, encoding?, timeout_ms?, idle_ms?, max_bytes?, trim?}. No newline is
+    added.
     """
     pack = await _pack(call, pack_json=arguments.pack_json, path=arguments.path)
     packs = call.hub.kept(Packs, call.client).by_id
@@ -187,7 +188,8 @@ async def _pack(call: Call, **sources: str | None) -> Pack:
         case [("pack_id", pack_id)]:
             return call.hub.kept(Packs, call.client).get(pack_id)
         case [("pack_json", text)]:
-            return Pack.parse("pack_json", text.encode(errors="surrogatepass"))
+            content = text.encode(errors="surrogatepass")
+            return await asyncio.to_thread(Pack.parse, "pack_json", content)
         case [("path", path)]:
             file = await asyncio.to_thread(reachable, call.client, path, writing=False)
             return await asyncio.to_thread(Pack.read, file)
@@ -198,19 +200,20 @@ async def _run(call: Call, pack: Pack, arguments: Running) -> Result:
     target = arguments.target
     given = arguments.input or Input(connection_id=arguments.connection_id)
     kind, expanded = pack.expand(target.name, target.kind)
-    plan = compile_macro(target.name, expanded)
-    mode = "simulation" if given.is_simulation else "connection"
-    heading = _heading(pack, kind, target) | {"mode": mode}
-    on_step = step_progress(call, plan)
+    heading = _heading(pack, kind, target)
     if given.is_simulation:
+        heading["mode"] = "simulation"
+        plan = compile_macro(target.name, expanded)
         line = SimulatedLine((read.encode(errors="replace") for read in given.reads or ()), plan)
-        outcome = await engine.run(plan, line, on_step=on_step)
+        outcome = await engine.run(plan, line, on_step=step_progress(call, plan))
     else:
         connection = call.hub.connection(call.client, given.connection_id)
-        heading |= {"connection_id": connection.id, "source": connection.port.source}
+        heading |= {"mode": "connection", "connection_id": connection.id}
+        heading["source"] = connection.port.source
+        plan = compile_macro(target.name, expanded, connection.charset)
         turn = connection.port.after(connection.turn)
         async with turn, leased(call.hub, connection, "macro", plan) as port_line:
-            outcome = await engine.run(plan, port_line, on_step=on_step)
+            outcome = await engine.run(plan, port_line, on_step=step_progress(call, plan))
     return arguments.fit(lambda detail: heading | macro_result(outcome, len(plan), detail))
 
 
