@@ -56,6 +56,10 @@ class Board:
         terminal = on_terminal(self.device, command, self.there, HOME=str(self.there))
         self._cleanup.enter_context(terminal)
 
+    def add_program(self, name, script):
+        (self._programs / name).write_bytes(b"#!/bin/sh\n%s\n" % script)
+        (self._programs / name).chmod(0o755)
+
     def start_for(self, way):
         self.start(WAYS.get(way, []), "micropython" if way == "repl" else "dash")
 
@@ -145,6 +149,16 @@ def test_any_bytes_go_both_ways_under_any_name(local, shell, programs, methods, 
     assert local.files() == [ODD_NAME]
     assert local.answers()
     assert len(local.agent.logged_stream(local.source)) < 2500
+
+
+def test_what_the_device_prints_meanwhile_keeps_its_character_set(board):
+    source = board.agent.open(port=board.device.path, charset="gbk")["source"]
+    message = "mv: 空间不足".encode("gbk") + b" \xff"
+    board.start(["base64", "md5sum"], basics=[name for name in BASICS if name != "mv"])
+    board.add_program("mv", b"echo '%s'; exit 1" % message)
+    with pytest.raises(ToolError, match="in place: mv: 空间不足 \ufffd"):
+        board.put()
+    assert message in board.agent.logged_stream(source)
 
 
 def test_a_shell_with_no_stty_echoes_in_vain(local):

@@ -72,7 +72,7 @@ class CommandLoop:
     async def start(self, *commands: str) -> None:
         self._sent = [f"{self._number + at} {each}" for at, each in enumerate(commands, 1)]
         self._number += len(commands)
-        self.line.said.clear()
+        self.line.messages.clear()
         await self.line.write("".join(f"{each}\n" for each in self._sent).encode())
 
     async def ask(
@@ -97,7 +97,7 @@ class CommandLoop:
         while (received := await self.line.next_line(deadline)) is not None:
             screen = Screen.of(self._broken_line + received)
             for _, log_line in screen.logs:
-                self.line.tell(log_line)
+                self.line.pass_on_line(log_line)
             self._broken_line = screen.text if screen.logs else ""
             text = "" if screen.logs else screen.text.strip()
             if status := _STATUS.search(text):
@@ -107,7 +107,7 @@ class CommandLoop:
                 rows.append(text)
                 deadline = time.monotonic() + wait_s
             elif not any(text in each or each[:12] in text for each in self._sent):  # No echo.
-                self.line.tell(text)
+                self.line.pass_on_line(text)
         return None
 
     async def number(self, command: str) -> int:
@@ -126,7 +126,7 @@ class CommandLoop:
             raise self.failure(failure)
 
     def failure(self, what: str) -> HubError:
-        return HubError(f"{what}: {'; '.join(self.line.said) or 'it gave no reason'}")
+        return HubError(f"{what}: {'; '.join(self.line.messages) or 'it gave no reason'}")
 
     async def _await_start(self) -> None:
         """The loop begins with the status of number 0. What precedes it is the console's."""
@@ -134,7 +134,7 @@ class CommandLoop:
         while (received := await self.line.next_line(deadline)) is not None:
             if _STATUS.fullmatch(received.strip()):
                 return
-            self.line.pass_on(received.encode())
+            self.line.pass_on(self.line.bytes_of(received))
 
     async def _catch_up(self) -> bool:
         """Let the rest of an answer pass. False if the loop is gone or stuck."""

@@ -13,6 +13,7 @@ from serial_hub.transfer.target import Progress
 from serial_hub.transfer.u_boot import UBoot
 
 Copier = Posix | UBoot | MicroPython
+_BY_SHELL: dict[str, type[Copier]] = {"posix": Posix, "uboot": UBoot, "micropython": MicroPython}
 
 
 @contextlib.asynccontextmanager
@@ -20,16 +21,10 @@ async def open_copier(
     connection: Connection, client: Client, purpose: str, shell: str | None, progress: Progress
 ) -> AsyncIterator[tuple[Copier, PrivateLine]]:
     async with open_console(connection, client, purpose, shell) as console:
+        if console.shell not in _BY_SHELL:
+            raise Unsupported(
+                f"the shell '{console.shell}' has no way to copy files; pass shell if it is posix, "
+                "uboot or micropython, or start a receiver and use send_file (or send-file)"
+            )
         line = PrivateLine(connection, console.job)
-        match console.shell:
-            case "posix":
-                yield Posix(console, line, connection.charset, progress), line
-            case "uboot":
-                yield UBoot(console, line, progress), line
-            case "micropython":
-                yield MicroPython(console, line, progress), line
-            case other:
-                raise Unsupported(
-                    f"the shell '{other}' has no way to copy files; pass shell if it is posix, "
-                    "uboot or micropython, or start a receiver and use send_file (or send-file)"
-                )
+        yield _BY_SHELL[console.shell](console, line, progress), line

@@ -74,9 +74,8 @@ _ENCODERS = {
 
 
 class Posix:
-    def __init__(self, console: Console, line: PrivateLine, charset: str, progress: Progress):
+    def __init__(self, console: Console, line: PrivateLine, progress: Progress) -> None:
         self._console, self._line, self._progress = console, line, progress
-        self._charset = charset
         self._loop = CommandLoop(line)
         self._checksum: str | None = None
 
@@ -133,7 +132,7 @@ class Posix:
         start = "" if remote.startswith("/") else "./"
         if remote.partition("/")[0] == "~":
             start, remote = "$HOME", remote[1:]
-        await self._with_text(_octal(remote.encode(self._charset)), f'f={start}$(printf "$a")')
+        await self._with_text(_octal(remote.encode(self._line.charset)), f'f={start}$(printf "$a")')
 
     async def _make_draft(self, remote: str, draft: str) -> None:
         await self._loop.ask('[ -h "$f" ] && a=$(readlink -f "$f") && f=$a; d=${f%/*}/')

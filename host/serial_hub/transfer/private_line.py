@@ -1,4 +1,7 @@
-"""The line during a copy. Its traffic reaches no reader, except what the device says besides."""
+"""The serial line during a copy. The copy's traffic is diverted from the log and from readers.
+
+Anything else that the device prints, such as a kernel message, is passed on to them.
+"""
 
 import asyncio
 import contextlib
@@ -19,10 +22,11 @@ _CONTROLS = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]|\r(?!\r*\Z)")
 class PrivateLine:
     def __init__(self, connection: Connection, job: WriteJob) -> None:
         self.unread = bytearray()
-        self.said: deque[str] = deque(maxlen=3)
+        self.messages: deque[str] = deque(maxlen=3)
         """The latest lines that are neither protocol nor log lines, such as an error message."""
         self.retries = 0
         self.settings = connection.port.settings
+        self.charset = connection.charset
         self._connection, self._job = connection, job
         self._arrival = asyncio.Event()
         self._writing: asyncio.Task[int] | None = None
@@ -49,7 +53,7 @@ class PrivateLine:
         self._writing = asyncio.create_task(self._job.write(Outgoing(data)))
         await asyncio.shield(self._writing)
 
-    async def more(self, limit_s: float) -> bool:
+    async def await_bytes(self, limit_s: float) -> bool:
         """Whether more bytes arrive in that time."""
         deadline = time.monotonic() + limit_s
         self._arrival.clear()
@@ -67,26 +71,31 @@ class PrivateLine:
 
     async def next_line(self, deadline: float) -> str | None:
         while (end := self.unread.find(b"\n")) < 0:
-            if not await self.more(deadline - time.monotonic()):
+            if not await self.await_bytes(deadline - time.monotonic()):
                 return None
-        return self.take(end + 1).decode(errors="replace")
+        return self.take(end + 1).decode(self.charset, "surrogateescape")
 
-    def tell(self, line: str) -> None:
+    def bytes_of(self, text: str) -> bytes:
+        """The bytes that `next_line` made this text of, even those that were no valid text."""
+        return text.encode(self.charset, "surrogateescape")
+
+    def pass_on_line(self, line: str) -> None:
         """Pass on a line that is not the protocol's."""
         if line := line.rstrip():
-            self.pass_on(f"{line}\r\n".encode())
+            data = self.bytes_of(line)
+            self.pass_on(data + b"\r\n")
             if not log_line_in(line):
-                self.said.append(line[-200:])
+                self.messages.append(data.decode(self.charset, "replace")[-200:])
 
-    def tell_lines_in(self, noise: bytes) -> None:
+    def pass_on_lines_in(self, noise: bytes) -> None:
         """Pass on the text among stray bytes of a binary protocol."""
-        for line in lines_in(noise):
-            self.tell(log_line_in(line) or line)
+        for line in self.lines_in(noise):
+            self.pass_on_line(log_line_in(line) or line)
 
-
-def lines_in(noise: bytes) -> list[str]:
-    """The text before each line feed, with its CR if it has one."""
-    return [_CONTROLS.split(line)[-1].decode(errors="ignore") for line in noise.split(b"\n")[:-1]]
+    def lines_in(self, noise: bytes) -> list[str]:
+        """The text before each line feed, with its CR if it has one."""
+        lines = noise.split(b"\n")[:-1]
+        return [_CONTROLS.split(line)[-1].decode(self.charset, "ignore") for line in lines]
 
 
 def log_line_in(line: str) -> str:

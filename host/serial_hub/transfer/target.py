@@ -1,4 +1,4 @@
-"""What every kind of device offers for a copy."""
+"""The types and limits that copies to every kind of device share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class File:
 
 @dataclass(frozen=True)
 class Copy:
-    """One that has been verified."""
+    """A finished copy, which has been verified."""
 
     remote: str
     data: bytes

@@ -73,23 +73,21 @@ class UBoot:
             with line.diverted():
                 try:
                     await console.enter()
-                    await self._pass_line_end()
+                    end_of_echo = await line.next_line(time.monotonic() + _ROW_S)
+                    line.pass_on(line.bytes_of(end_of_echo or ""))
                     yield
                 except (HubError, asyncio.CancelledError):
                     with contextlib.suppress(HubError):
                         await line.write(stop)
                         while text := await line.next_line(time.monotonic() + _QUIET_S):
                             if not _ROW.match(text):
-                                line.tell_lines_in(text.encode())
+                                line.pass_on_lines_in(line.bytes_of(text))
                     raise
         except (HubError, asyncio.CancelledError):
             with contextlib.suppress(HubError):
                 await console.finish(_START_MS)
             raise
         await console.finish(_START_MS)
-
-    async def _pass_line_end(self) -> None:
-        self._line.pass_on((await self._line.next_line(time.monotonic() + _ROW_S) or "").encode())
 
     async def _read(self, address: int, size: int) -> bytes:
         rows: dict[int, bytes] = {}
@@ -113,7 +111,7 @@ class UBoot:
         while text := await line.next_line(time.monotonic() + row_s):
             row, log_line = _ROW.match(text), log_line_in(text)
             if len(log_line) > _ROW_BYTES:  # A shorter one is a row's own column of text.
-                line.tell(log_line)
+                line.pass_on_line(log_line)
                 is_rest_of_row = is_rest_of_row or not text.startswith(log_line)
             elif row and (start := int(row[1], 16)) in starts:
                 if len(data := bytes.fromhex(row[2])) == min(_ROW_BYTES, starts.stop - start):
@@ -121,12 +119,12 @@ class UBoot:
                 if start == starts[-1]:
                     return
             elif text.startswith("Unknown command"):
-                line.tell(text)
+                line.pass_on_line(text)
                 raise Unsupported("this U-Boot has no md; build it with CONFIG_CMD_MEMORY")
             elif is_rest_of_row:
                 is_rest_of_row = False
             else:
-                line.tell(text)
+                line.pass_on_line(text)
 
     async def _verify(self, address: int, data: bytes) -> str:
         value = f"{zlib.crc32(data):08x}"
@@ -139,7 +137,7 @@ class UBoot:
 
 
 class _Loady:
-    """The sender's channel."""
+    """The YMODEM sender's `Channel` to loady, which passes on the lines that U-Boot prints."""
 
     def __init__(self, line: PrivateLine) -> None:
         self._line = line
@@ -148,9 +146,9 @@ class _Loady:
     async def listen(self, goal: Goal) -> bytes:
         line = self._line
         if not line.unread:
-            await line.more((goal.timeout_ms or 0) / 1000)
+            await line.await_bytes((goal.timeout_ms or 0) / 1000)
         if not goal.max_bytes:
-            await line.more(_QUIET_S / 4)
+            await line.await_bytes(_QUIET_S / 4)
         if b"Unknown command" in self._heard + line.unread:
             raise Unsupported("this U-Boot has no loady; build it with CONFIG_CMD_LOADB")
         return self._take(goal.max_bytes or len(line.unread))
@@ -162,5 +160,5 @@ class _Loady:
     def _take(self, count: int) -> bytes:
         data = self._line.take(count)
         lines, end, self._heard = (self._heard + data).rpartition(b"\n")
-        self._line.tell_lines_in(lines + end)
+        self._line.pass_on_lines_in(lines + end)
         return data

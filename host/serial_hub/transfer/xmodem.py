@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from serial_hub.errors import Disconnected, HubError, TimedOut
@@ -60,7 +61,7 @@ class StreamChannel:
             nonlocal heard
             heard = (heard + piece.data)[-_HEARD_BYTES:] if isinstance(piece, Chunk) else b""
 
-        self._job.check()  # A wait knows only of what interrupts it, not of what came before.
+        self._job.check()  # A wait notices only an unplugging that happens during it.
         reason = await self._reader.wait(goal, hear)
         if reason in ("closed", "disconnected"):
             raise Disconnected(f"the port was {reason}; restart the receiver and send it again")
@@ -80,7 +81,7 @@ class Sender:
         self._confirmed = self._blocks = self._retries = 0
 
     async def send(self, file: File, protocol: str, start_ms: int) -> dict[str, Any]:
-        """However it fails or is cancelled, a receiver that has had a block is told."""
+        """If it fails or is cancelled after the first block, the receiver is sent an abort."""
         try:
             return await self._send(file, protocol, start_ms)
         except asyncio.CancelledError:
@@ -123,9 +124,7 @@ class Sender:
         return {"blocks": self._blocks, "retries": self._retries, "checksum": checksum} | warnings
 
     async def _await_invitation(self, timeout_ms: int) -> bytes:
-        loop = asyncio.get_running_loop()
-        ends_at = loop.time() + timeout_ms / 1000
-        while (left_ms := round((ends_at - loop.time()) * 1000)) > 0:
+        for left_ms in _countdown(timeout_ms):
             await self._listen(Goal(left_ms, _INVITATION_SILENCE_MS))
             if _INVITATION.search(self._heard):
                 return self._heard[-1:]
@@ -146,7 +145,7 @@ class Sender:
             self._retries += attempt > 0
             await self._write(packet)
             answer = await self._answer(ACK + NAK + WANT_CRC, ANSWER_MS)
-            if answer == WANT_CRC:  # Some say NAK that way; or it was sent before the block came.
+            if answer == WANT_CRC:  # It stands for NAK, or was sent before the block came.
                 answer = await self._answer(ACK + NAK, _CROSSING_MS)
             if answer == ACK:
                 if may_be_doubled:  # A second ACK must not pass for the next block's.
@@ -170,7 +169,7 @@ class Sender:
         raise HubError("the receiver refused the end of the file; check what size it expects")
 
     async def _end_batch(self) -> None:
-        """The file is confirmed by now, and some receivers leave without another word."""
+        """The file is confirmed by now, and some receivers exit without answering."""
         with contextlib.suppress(HubError):
             asked = await self._answer(WANT_CRC + NAK, ANSWER_MS)
             for _ in range(ATTEMPTS):
@@ -181,13 +180,11 @@ class Sender:
 
     async def _answer(self, wanted: bytes, timeout_ms: int) -> bytes | None:
         """The next of these bytes. Others are noise."""
-        loop = asyncio.get_running_loop()
-        ends_at = loop.time() + timeout_ms / 1000
-        while (left_ms := round((ends_at - loop.time()) * 1000)) > 0:
+        for left_ms in _countdown(timeout_ms):
             if not await self._listen(Goal(left_ms, max_bytes=1)):
                 continue
             if self._heard.endswith(CAN * 2):
-                self._writing = None  # It needs no telling.
+                self._writing = None  # So that `_abort` sends nothing.
                 raise HubError("the receiver cancelled; read what it printed")
             if self._heard[-1:] in wanted:
                 return self._heard[-1:]
@@ -209,3 +206,10 @@ class Sender:
             with contextlib.suppress(HubError):
                 await self._writing
                 await self._channel.write(_ABORT)
+
+
+def _countdown(timeout_ms: int) -> Iterator[int]:
+    """The ms that are left at each round of a loop, until there are none."""
+    ends_at = time.monotonic() + timeout_ms / 1000
+    while (left_ms := round((ends_at - time.monotonic()) * 1000)) > 0:
+        yield left_ms

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from serial_hub.errors import HubError, TimedOut
-from serial_hub.transfer.private_line import PrivateLine, lines_in, log_line_in
+from serial_hub.transfer.private_line import PrivateLine, log_line_in
 from serial_hub.transfer.target import require_within_limit
 
 ZDLE = b"\x18"
@@ -125,7 +125,7 @@ class Zmodem:
         deadline = time.monotonic() + self._answer_s + line.settings.seconds_on_line(16 * 1024)
         try:
             while not (found := self._exited.search(bytes(line.unread))):
-                if not await line.more(min(deadline - time.monotonic(), self._answer_s)):
+                if not await line.await_bytes(min(deadline - time.monotonic(), self._answer_s)):
                     break
         finally:
             # What follows the last ZDLE is no longer the file, and may be a crash.
@@ -145,7 +145,7 @@ class Zmodem:
             kind, position = await self._header(self._answer_s + 2 * _FRAME_S) or (None, 0)
             if kind != Kind.ZACK:
                 self._line.retries += 1
-                # rz complains of all that was under way. Its last word counts.
+                # rz answers each frame that was under way. Only its last answer counts.
                 while kind is not None and (later := await self._header(2 * _FRAME_S)):
                     kind, position = later
                 sent = position if kind in (Kind.ZRPOS, Kind.ZACK) else confirmed
@@ -193,7 +193,9 @@ class Zmodem:
         """Its data and how it ends. A damaged one stays unread."""
         line = self._line
         while not (found := _SUBPACKET_END.search(line.unread, 0, _MAX_SUBPACKET_BYTES)):
-            if len(line.unread) > _MAX_SUBPACKET_BYTES or not await line.more(self._answer_s):
+            if len(line.unread) > _MAX_SUBPACKET_BYTES or not await line.await_bytes(
+                self._answer_s
+            ):
                 return None
         data, end = _unescaped(bytes(line.unread[: found.start()])), bytes(found[1])
         if _unescaped(bytes(found[2])) != _crc(data + end):
@@ -232,7 +234,7 @@ class Zmodem:
             if self._exited.search(line.unread):
                 raise HubError("lrzsz ended early; check the device's free space, and its log")
             size = len(line.unread)
-            if not await line.more(deadline - time.monotonic()):
+            if not await line.await_bytes(deadline - time.monotonic()):
                 return None
             # After an error, sz's data goes on until the device's buffers are empty.
             if self._is_receiving and _SUBPACKET_END.search(line.unread, max(size - 9, 0)):
@@ -241,14 +243,18 @@ class Zmodem:
     def _discard(self, count: int) -> None:
         noise = self._line.take(count)
         if self._is_receiving:
-            self._suspects += filter(log_line_in, lines_in(noise))
+            self._suspects += filter(log_line_in, self._line.lines_in(noise))
         else:
-            self._line.tell_lines_in(noise)
+            self._line.pass_on_lines_in(noise)
 
     def _end_data(self, *, is_whole: bool) -> None:
-        """With only a part of the file to compare with, a kernel line is told by its CR LF."""
+        """Pass on the log lines that are not the file's own text.
+
+        If only a part of the file is there to compare with, they must also end in CR LF.
+        """
         for suspect in self._suspects:
             line = log_line_in(suspect)
-            if (is_whole or suspect.endswith("\r")) and line.encode() not in self._received:
-                self._line.tell(line)
+            is_in_file = self._line.bytes_of(line) in self._received
+            if (is_whole or suspect.endswith("\r")) and not is_in_file:
+                self._line.pass_on_line(line)
         self._suspects, self._is_receiving = [], False
