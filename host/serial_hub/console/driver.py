@@ -100,7 +100,7 @@ class Console:
         output, logs = screen.output(*shell.output_span(screen), keeps_logs=keeps_logs)
         if timed_out or is_incomplete:
             await self.interrupt()
-        elif pager_ended and isinstance(shell, Posix):  # In case no pager took the key.
+        elif pager_ended and isinstance(shell, Posix):  # Clear the q, if no pager took it.
             await self._press(DISCARD_LINE + EMPTY_LINE)
         self.is_running = False
         if is_incomplete:
@@ -127,15 +127,16 @@ class Console:
             )
 
     async def _follow_prompt(self, line: str) -> None:
+        """A command may have changed the prompt, which is on the last line."""
         if not line.endswith(self._shell.prompt):
             self._shell.prompt = line
-        elif line != self._shell.prompt:  # The next call would take the output for a part of it.
+        elif line != self._shell.prompt:  # Output precedes it on its line, so get a clean prompt.
             await self._press(EMPTY_LINE)
 
     def _has_stopped(self) -> bool:
-        screen, is_still = self._terminal.recent, self._terminal.still_ms >= SURE_MS
+        screen, is_quiet = self._terminal.recent, self._terminal.quiet_ms >= SURE_MS
         is_waiting = screen.is_in_pager or screen.asks_for_user or self._wants_more()
-        return self._shell.has_ended() or (is_still and is_waiting)
+        return self._shell.has_ended() or (is_quiet and is_waiting)
 
     def _wants_more(self) -> bool:
         """In a POSIX shell, eval makes an incomplete command a syntax error."""
@@ -148,9 +149,9 @@ class Console:
 
         def is_back() -> bool:
             if prompt and terminal.recent.last_line.endswith(prompt):
-                return terminal.still_ms >= PAUSE_MS
+                return terminal.quiet_ms >= PAUSE_MS
             is_prompt = is_at_prompt(terminal) or terminal.recent.asks_for_user
-            return is_prompt and terminal.still_ms >= SURE_MS
+            return is_prompt and terminal.quiet_ms >= SURE_MS
 
         terminal.clear()
         await terminal.send(keys)

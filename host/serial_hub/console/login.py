@@ -28,14 +28,14 @@ async def log_in(terminal: Terminal, client: Client) -> None:
     def has_answered() -> bool:
         screen = terminal.recent
         is_known = screen.asks_for_user or screen.asks_for_password or screen.is_at_prompt
-        return is_known or bool(screen.last_line and terminal.still_ms >= 4 * SURE_MS)
+        return is_known or bool(screen.last_line and terminal.quiet_ms >= 4 * SURE_MS)
 
     terminal.clear()
     await terminal.send(f"{user}\r")
     await terminal.until(has_answered, _STEP_S)
     if terminal.recent.asks_for_password:
         # login discards what is typed before it has turned the echo off.
-        await terminal.until(lambda: terminal.still_ms >= SURE_MS // 5, 1)
+        await terminal.until(lambda: terminal.quiet_ms >= SURE_MS // 5, 1)
         terminal.clear()
         await connection.send_password(to_bytes("password", password, None, connection.charset))
         await terminal.until(has_answered, _STEP_S)

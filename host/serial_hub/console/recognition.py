@@ -32,7 +32,7 @@ _PROBE_ANSWER = re.compile(r"(?<![^\r\n])-?\d{1,3}:(\d*)\$*\r*\n")
 
 async def find_shell(terminal: Terminal, client: Client, name: str | None, limit_s: float) -> Shell:
     """Return once the console waits for a command. `name` is the shell, if that is known."""
-    search = _PromptSearch(terminal, client, name, is_current=await terminal.recall())
+    search = _PromptSearch(terminal, client, name, is_current=await terminal.load_recent())
     has_seen_u_boot = "U-Boot " in terminal.recent.text
     deadline = time.monotonic() + limit_s
     while not await search.step():
@@ -56,13 +56,13 @@ class _PromptSearch:
     async def step(self) -> bool:
         """Listen for a moment, and act on what the screen shows. True at the prompt."""
         terminal, name = self._terminal, self._name
-        if terminal.still_ms >= PAUSE_MS or self._tried:
+        if terminal.quiet_ms >= PAUSE_MS or self._tried:
             await terminal.listen()
         else:
-            await terminal.listen(PAUSE_MS - terminal.still_ms)
-        screen, still_ms = terminal.recent, terminal.still_ms
+            await terminal.listen(PAUSE_MS - terminal.quiet_ms)
+        screen, quiet_ms = terminal.recent, terminal.quiet_ms
         self._is_current |= terminal.reader.offset > terminal.start
-        if still_ms < PAUSE_MS:
+        if quiet_ms < PAUSE_MS:
             return False
         if self._is_current and screen.asks_for_user and self._is_first("login"):
             await log_in(terminal, self._client)
@@ -73,8 +73,8 @@ class _PromptSearch:
         elif self._is_current and is_at_prompt(terminal):
             return True
         elif "probe" in self._tried and _PROBE_ANSWER.search(screen.text):
-            return still_ms >= SURE_MS
-        elif still_ms >= SURE_MS or not self._is_current:
+            return quiet_ms >= SURE_MS
+        elif quiet_ms >= SURE_MS or not self._is_current:
             await self._ask_for_prompt()
         return False
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from serial_hub.text.lines import shown
 
-# Linux, systemd, Zephyr and ESP-IDF. Each form is exact, because a match leaves the output.
+# Linux, systemd, Zephyr and ESP-IDF. The forms are strict, because matches are cut from the output.
 _LOG_LINE = re.compile(
     r"(?:\[ *\d+\.\d{6}\][ \[]|\[(?:  OK  |FAILED)\] |\[[\d:.,]+\] <(?:err|wrn|inf|dbg)> "
     r"|[EWIDV] \(\d+\) [\w.-]+: )[^\n]{0,4096}\n"
 )
+# A terminal erases a row at CR and "erase line". In the log, that CR ends a line, which is kept.
 _ERASED = re.compile(r"^[^\n]*\r\x1b\[0?K", re.MULTILINE)
 # Not a progress bar's `45%` or `Loading: #`, and not a prompt with something typed after it.
 _PROMPT = re.compile(r"(?!.*[#$>] +\S).{0,200}(?:(?<!#)(?<!: )#|[$>\u276f]|(?<!\d)%(?= )) *")

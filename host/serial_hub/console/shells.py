@@ -52,17 +52,17 @@ class Shell:
         await self._type_line(command)
 
     def has_ended(self) -> bool:
-        screen, still_ms = self._terminal.recent, self._terminal.still_ms
-        if "\n" not in screen.text and still_ms < SURE_MS:
+        screen, quiet_ms = self._terminal.recent, self._terminal.quiet_ms
+        if "\n" not in screen.text and quiet_ms < SURE_MS:
             return False
         if screen.last_line == self.prompt:
-            return still_ms >= PAUSE_MS
+            return quiet_ms >= PAUSE_MS
         is_new = self.changes_prompt and screen.is_at_prompt and not self._is_only_echo(screen)
-        return still_ms >= SURE_MS and (is_new or screen.last_line.endswith(self.prompt))
+        return quiet_ms >= SURE_MS and (is_new or screen.last_line.endswith(self.prompt))
 
     def output_span(self, screen: Screen) -> tuple[int, int]:
         text = screen.text
-        typed = r"\s*".join(map(re.escape, _squeezed(self._typed)))
+        typed = r"\s*".join(map(re.escape, _without_spaces(self._typed)))
         # A shell that prints a log line shows the prompt and the command again after it.
         echo = re.search(rf"(?:\A|{re.escape(self.prompt)})\s*{typed} *\r*\n", text)
         start = found.end() if (found := echo or re.match(r"\r*\n", text)) else 0
@@ -84,7 +84,7 @@ class Shell:
         return int(code[1]) if code else None
 
     def _is_only_echo(self, screen: Screen) -> bool:
-        return _squeezed(screen.text) == _squeezed(self._typed)
+        return _without_spaces(screen.text) == _without_spaces(self._typed)
 
     async def _type_line(self, line: str) -> None:
         """Keep in step with the echo, so that a line that lost a part is never entered."""
@@ -95,11 +95,11 @@ class Shell:
             if not echoes:
                 continue
 
-            def is_echoed(typed: str = _squeezed(line[:end])) -> bool:
-                return typed in _squeezed(terminal.recent.text)
+            def is_echoed(typed: str = _without_spaces(line[:end])) -> bool:
+                return typed in _without_spaces(terminal.recent.text)
 
             def is_mute() -> bool:
-                return terminal.still_ms >= SURE_MS and not terminal.recent.text.strip()
+                return terminal.quiet_ms >= SURE_MS and not terminal.recent.text.strip()
 
             await terminal.until(lambda: is_echoed() or is_mute(), ANSWER_S, eagerly=True)
             echoes = not is_mute()
@@ -161,9 +161,10 @@ class MicroPython(Shell):
 
 
 class Posix(Shell):
-    """The shell prints a mark before and after the command. Each is typed in two halves, so no
-    echo contains one, however it is wrapped; and the echo and the prompts lie outside them. The
-    last has a line of its own, or output that ends in half an escape or log line would swallow it.
+    """The shell prints a mark before and after the command, and the output is what lies between.
+
+    printf assembles each mark, so the echo never contains one, however it is wrapped. The end mark
+    has a line of its own, or output that ends in half an escape or log line would swallow it.
     """
 
     name = "posix"
@@ -196,7 +197,7 @@ class Posix(Shell):
     async def exit_code(self, screen: Screen) -> int | None:
         terminal = self._terminal
         # So that the next command, or the next reader, finds the prompt.
-        await terminal.until(lambda: terminal.recent.last_line or terminal.still_ms >= SURE_MS, 1)
+        await terminal.until(lambda: terminal.recent.last_line or terminal.quiet_ms >= SURE_MS, 1)
         return int(end[1]) if (end := self._end(screen)) else None
 
     @property
@@ -210,14 +211,15 @@ class Posix(Shell):
 SHELLS = {shell.name: shell for shell in (Posix, UBoot, Zephyr, MicroPython, Shell)}
 
 
-def _squeezed(text: str) -> str:
+def _without_spaces(text: str) -> str:
     """Line editors wrap with spaces and line ends of their own."""
     return "".join(text.split())
 
 
 def _quoted(command: str, charset: str) -> str:
-    """A line editor would act on tabs and other controls, and cut a long line short. And no
-    echo may pass for a log line.
+    """As one shell word, with octal escapes if it is long, has controls or looks like a log line.
+
+    A line editor would act on tabs and other controls, and cut a long line short.
     """
     plain = shlex.quote(command)
     is_simple = plain.isascii() and plain.isprintable() and len(plain) <= _MAX_PLAIN_CHARS

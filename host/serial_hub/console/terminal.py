@@ -23,7 +23,7 @@ _ON_LOOP_BYTES = 64 * 1024
 # Room for a prompt and the line before it.
 _LAST_LINES_BYTES = 1024
 # After these, what the device printed before may no longer be on its screen.
-_BREAKS = ("gap", "opened", "reset", "lines", "break", "reconfigured")
+_STALE_AFTER = ("gap", "opened", "reset", "lines", "break", "reconfigured")
 
 
 class Terminal:
@@ -31,43 +31,43 @@ class Terminal:
         self.connection, self.job, self.reader = connection, job, reader
         self.recent = Screen.of("")
         """The end of what has come since `clear`."""
-        self.still_ms = 0
-        """For how long nothing but log lines has come."""
+        self.quiet_ms = 0
+        """How long the device has printed nothing, log lines aside."""
         self.start = reader.offset
         self.dropped = 0
         """How many bytes are left out of the middle of `whole`."""
         self._received = bytearray()
         self._prompt = b""
-        """The last one at which the device paused, with all its escapes."""
+        """The last prompt at which the device paused, with all its escapes."""
         self._before_prompt: re.Pattern[str] | None = None
 
-    async def recall(self) -> bool:
-        """Show what the device printed last. False if it may have moved on since."""
+    async def load_recent(self) -> bool:
+        """Fill `recent` with what the device printed last. False if that may be out of date."""
         end, is_current = self.reader.position, False
         await self.connection.await_backlog()
         with self.connection.reader(max(end.offset - _RECENT_BYTES, 0), uses_log=True) as past:
             while records := await past.read(_ON_LOOP_BYTES, end):
-                # The last moment is always listened to, since bytes may be on their way.
-                self.still_ms = min(self._silence_since(records[-1]), PAUSE_MS - 1)
+                # Less than a pause, so that callers still listen for bytes on their way.
+                self.quiet_ms = min(self._silence_since(records[-1]), PAUSE_MS - 1)
                 for record in records:
                     if isinstance(record, Received):
                         self._received += record.data
                         is_current = True
                     elif isinstance(record, Sent) or (
-                        isinstance(record, Event) and record.kind in _BREAKS
+                        isinstance(record, Event) and record.kind in _STALE_AFTER
                     ):
                         is_current = False
         self.recent = self._screen(self._received)
         self._learn_prompt()
         own_bytes = end.offset - self.connection.port.device_start
-        if own_bytes < len(self._received):  # An earlier device shows only which prompt is likely.
+        if own_bytes < len(self._received):  # Keep only the prompt from before a replug.
             del self._received[: len(self._received) - own_bytes]
             self.recent = self._screen(self._received)
         return is_current
 
     def clear(self) -> None:
         self._received.clear()
-        self.recent, self.still_ms = Screen.of(""), 0
+        self.recent, self.quiet_ms = Screen.of(""), 0
         self.start, self.dropped = self.reader.offset, 0
         self._before_prompt = None
 
@@ -80,7 +80,7 @@ class Terminal:
 
     async def send(self, keys: str) -> None:
         await self.job.send_all(keys.encode(self.connection.charset), lambda count: None)
-        self.still_ms = 0
+        self.quiet_ms = 0
 
     async def listen(self, most_ms: int = _LOOK_EVERY_MS, *, eagerly: bool = False) -> None:
         """Take what comes, up to a pause or for `most_ms`. `eagerly` waits for no pause."""
@@ -96,10 +96,10 @@ class Terminal:
         if count := self.reader.offset - before:
             self.recent = self._screen(self._received[-count - _RECENT_BYTES :])
         if not count or (earlier and earlier.endswith(self.recent.text[-256:] or "\0")):
-            self.still_ms += most_ms if reason == "budget" else PAUSE_MS
+            self.quiet_ms += most_ms if reason == "budget" else PAUSE_MS
         else:
-            self.still_ms = PAUSE_MS if reason in ("idle", "match") else 0
-        if self.still_ms >= PAUSE_MS:
+            self.quiet_ms = PAUSE_MS if reason in ("idle", "match") else 0
+        if self.quiet_ms >= PAUSE_MS:
             self._learn_prompt()
 
     async def until(
@@ -119,14 +119,14 @@ class Terminal:
         return self._screen(self._received)
 
     def _silence_since(self, last: TimelineRecord) -> int:
-        """The least that it can be, in ms. A write or a reset bears the time of its start."""
+        """A lower bound, in ms. It is 0 after a write or a reset, whose end time is unknown."""
         if not (isinstance(last, Received) or (isinstance(last, Event) and last.kind == "opened")):
             return 0
         # A bridge's times are known only to within a round trip.
         return max(now_ms() - last.ts - round(self.connection.port.round_trip_s * 1000), 0)
 
     def _learn_prompt(self) -> None:
-        # With no space at its end, it may be the start of one, after which the port was closed.
+        # Without a space at its end, it may be a prompt that closing the port cut short.
         if self.recent.is_at_prompt and self.recent.last_line.endswith(" "):
             self._prompt = re.split(rb"[\r\n]", bytes(self._received[-_LAST_LINES_BYTES:]))[-1]
 

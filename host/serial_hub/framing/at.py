@@ -187,7 +187,7 @@ class At(Framer):
             if size:
                 self._skip(size)
             return frames
-        reply = self._take_unproven(size, b"\n".join(lines), None)
+        reply = self._take_unmarked(size, b"\n".join(lines), None)
         if error:
             reply.error, reply.stray = error, True
         else:

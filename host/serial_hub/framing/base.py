@@ -61,7 +61,7 @@ class Frame:
     after_echo: bool = False
     """The request's echo came first, and was left out."""
     explains_next: bool = False
-    """The next frame is decoded in its light, as a Modbus reply is in its request's."""
+    """Decoding the next frame needs this one, as a Modbus reply needs its request."""
     notices: Sequence["Frame"] = ()
     """The unsolicited frames that came in the middle of this one."""
     details: dict[str, Any] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Framer(ABC):
     needs: tuple[str, ...] = ()
     """The options that it cannot do without."""
     takes: tuple[str, ...] = ()
-    """The others that it heeds, besides those that all framings do."""
+    """The optional ones that it uses, besides those that all framings use."""
     one_reply = False
     """Whether the protocol answers a request with exactly one frame."""
     strips_echo = False
@@ -107,15 +107,15 @@ class Framer(ABC):
 
     @property
     def silence_ms(self) -> int | None:
-        """After this much silence, `silence` may have something to tell."""
+        """After this much silence, call `silence`, which may end a frame."""
         return self.options.silence_ms
 
-    def feed(self, data: bytes, ts: int, blur_ms: int = 0) -> list[Frame]:
-        """Return what `data` completes. Earlier bytes came up to `blur_ms` after their `ts`."""
+    def feed(self, data: bytes, ts: int, ts_error_ms: int = 0) -> list[Frame]:
+        """Return what `data` completes. Earlier bytes may be `ts_error_ms` later than their ts."""
         frames, quiet_ms = [], 0.0
         if self.pending:
             quiet_ms = ts - self._arrivals[-1].ts - len(data) * self.options.character_ms
-            if self.silence_ms and quiet_ms - blur_ms >= self.silence_ms:
+            if self.silence_ms and quiet_ms - ts_error_ms >= self.silence_ms:
                 frames = self.silence()
         del self._arrivals[: self._arrival_index() if self.pending else None]
         self._arrivals.append(Arrival(self.offset + len(self.pending), ts, quiet_ms))
@@ -171,7 +171,7 @@ class Framer(ABC):
         self._skip(size)
         return frame
 
-    def _take_unproven(self, size: int, data: bytes, checksum_ok: bool | None) -> Frame:
+    def _take_unmarked(self, size: int, data: bytes, checksum_ok: bool | None) -> Frame:
         """Take a frame with no start marker. After a gap, only a good checksum shows it whole."""
         may_be_tail = self.mid_frame and not checksum_ok
         frame = self._take(size, data, checksum_ok)
@@ -201,11 +201,11 @@ class Framer(ABC):
     def _arrival_index(self) -> int:
         return bisect.bisect_right(self._arrivals, self.offset, key=lambda each: each.offset) - 1
 
-    def _check(self, sealed: bytes) -> bool | None:
+    def _check(self, frame: bytes) -> bool | None:
         checksum = self.options.checksum
-        return checksum.holds(sealed[self.options.checksum_skip :]) if checksum else None
+        return checksum.holds(frame[self.options.checksum_skip :]) if checksum else None
 
-    def _seal(self, data: bytes) -> bytes:
+    def _with_checksum(self, data: bytes) -> bytes:
         checksum = self.options.checksum
         return data + checksum.digest(data[self.options.checksum_skip :]) if checksum else data
 

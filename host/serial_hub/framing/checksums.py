@@ -21,9 +21,9 @@ class Checksum(msgspec.Struct, frozen=True):
     def append(self, data: bytes) -> bytes:
         return data + self.digest(data)
 
-    def holds(self, sealed: bytes) -> bool:
-        """Whether sealed ends in the checksum of what comes before."""
-        return self.digest(sealed[: -self.size]) == sealed[-self.size :]
+    def holds(self, frame: bytes) -> bool:
+        """Whether `frame` ends in the checksum of what comes before."""
+        return self.digest(frame[: -self.size]) == frame[-self.size :]
 
 
 def _crc(name: str) -> Callable[[bytes | bytearray], int]:

@@ -1,6 +1,6 @@
 """Framings in which a count of bytes ends a frame.
 
-One lost byte shifts every later frame, so these find their step again by the start marker and
+One lost byte shifts every later frame, so these resynchronise by the start marker and
 the checksum, where there are any.
 """
 
@@ -49,17 +49,17 @@ class _Counted(Framer):
         if size > len(self.pending):
             # A damaged length can promise bytes that never come.
             can_tell = quiet and self.options.start and self.options.checksum
-            at = self._sound_start(len(self.pending)) if can_tell else None
+            at = self._valid_start(len(self.pending)) if can_tell else None
             return self._take_stray(at, "cut short by the next frame") if at else None
         wire = bytes(self.pending[:size])
         holds = self._check(wire)
         if holds is False:
-            # Whether the next frame starts in step shows if a byte was changed or lost.
+            # Wait for the next frame: if it is valid, a byte was changed here, and none lost.
             if not quiet and self._size_at(size) and not self._is_whole(size):
                 return None
-            if not self._is_sound(size) and (at := self._sound_start(size)):
+            if not self._is_valid(size) and (at := self._valid_start(size)):
                 return self._take_stray(at, "cut short by the next frame")
-        take = self._take if self.options.start else self._take_unproven
+        take = self._take if self.options.start else self._take_unmarked
         return take(size, self._content(wire), holds)
 
     def _next_start(self, at: int) -> int:
@@ -73,15 +73,15 @@ class _Counted(Framer):
         size = self._size_at(at)
         return size is not None and at + size <= len(self.pending)
 
-    def _is_sound(self, at: int) -> bool:
+    def _is_valid(self, at: int) -> bool:
         if not (self._is_whole(at) and self.pending.startswith(self.options.start, at)):
             return False
         return bool(self._check(bytes(self.pending[at : at + (self._size_at(at) or 0)])))
 
-    def _sound_start(self, before: int) -> int | None:
+    def _valid_start(self, before: int) -> int | None:
         at, budget = 0, _SEARCH_BYTES
         while budget > 0 and (at := self._next_start(at + 1)) < before:
-            if self._is_sound(at):
+            if self._is_valid(at):
                 return at
             budget -= (self._size_at(at) or 0) if self._is_whole(at) else 1
         return None
@@ -95,7 +95,7 @@ class Fixed(_Counted):
         room = self.options.length - len(self.options.start) - self._checksum_size
         if len(payload) != room:
             raise unsendable(f"it has {len(payload)} bytes, and these frames carry {room}")
-        return self._seal(self.options.start + payload)
+        return self._with_checksum(self.options.start + payload)
 
     def _size_at(self, at: int) -> int:
         return self.options.length
@@ -127,7 +127,7 @@ class LengthPrefixed(_Counted):
         if not 0 <= length < 256**options.length_size:
             raise unsendable(f"{length} does not fit a length_size of {options.length_size}")
         field = length.to_bytes(options.length_size, self._order)
-        return self._seal(options.start + header + field + data)
+        return self._with_checksum(options.start + header + field + data)
 
     def _size_at(self, at: int) -> int | None:
         first, last = self._field

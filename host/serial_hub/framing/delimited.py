@@ -23,7 +23,7 @@ class Raw(Framer):
         return self.options.silence_ms or max(BURST_SILENCE_MS, int(4 * self.options.character_ms))
 
     def encode(self, payload: bytes) -> bytes:
-        return self._seal(payload)
+        return self._with_checksum(payload)
 
     def _cut(self, *, quiet: bool) -> Iterator[Frame]:
         limit = self.options.max_frame_bytes
@@ -47,7 +47,7 @@ class Delimited(Framer):
         return re.compile(re.escape(self._delimiter))
 
     def encode(self, payload: bytes) -> bytes:
-        body = self._stuff(self._seal(payload))
+        body = self._stuff(self._with_checksum(payload))
         if (body + self._delimiter).find(self._delimiter) < len(body):
             raise unsendable("it or its checksum contains the delimiter")
         return body + self._delimiter
@@ -69,11 +69,11 @@ class Delimited(Framer):
         try:
             data = self._unstuff(body)
         except ValueError as error:
-            frame = self._take_unproven(size, body, None)
+            frame = self._take_unmarked(size, body, None)
             frame.error = frame.error or str(error)
             yield frame
         else:
-            yield self._take_unproven(size, data, self._check(data))
+            yield self._take_unmarked(size, data, self._check(data))
 
     def _stuff(self, data: bytes) -> bytes:
         return data
@@ -177,7 +177,7 @@ class Markers(Framer):
     takes = _CHECKED
 
     def encode(self, payload: bytes) -> bytes:
-        start, end, body = self.options.start, self.options.end, self._seal(payload)
+        start, end, body = self.options.start, self.options.end, self._with_checksum(payload)
         if (body + end).find(end) < len(body):
             raise unsendable("it or its checksum contains the end marker")
         return start + body + end

@@ -21,8 +21,12 @@ _LATE = "it answers an earlier request"
 
 @dataclass(frozen=True)
 class _Doubt:
+    """Why a frame is held back."""
+
     if_replaced: str
+    """Its `unmatched`, if a better frame follows."""
     if_kept: str | None = None
+    """Its `doubt`, if none does."""
 
 
 class Exchange:
@@ -126,18 +130,18 @@ class Exchange:
         return None
 
     def _recall(self, past: Sequence[PastWrite]) -> None:
-        may_be_owed = self._framer.one_reply
+        may_be_pending = self._framer.one_reply
         for write in past:
-            if not may_be_owed and self.echoes is not None:
+            if not may_be_pending and self.echoes is not None:
                 return
             if not self._framer.is_request(write.request) and self._framer.one_reply:
-                may_be_owed &= not write.received
+                may_be_pending &= not write.received
                 continue
             echoed, answered = self._replay(write)
             if self.echoes is None:
                 self.echoes = echoed
-            may_be_owed &= not answered and write.age_ms < _LATEST_REPLY_MS
-            if may_be_owed and self._framer.expects_reply(write.request):
+            may_be_pending &= not answered and write.age_ms < _LATEST_REPLY_MS
+            if may_be_pending and self._framer.expects_reply(write.request):
                 self.unanswered.insert(0, write.request)
 
     def _replay(self, write: PastWrite) -> tuple[bool | None, bool]:

@@ -14,7 +14,7 @@ from serial_hub.framing.modbus_fields import EXCEPTION, MOST_TO_READ, READS, fie
 
 MIN_BYTES = 4
 MAX_BYTES = 256
-_HEAD_BYTES = 11  # As far as any count lies.
+_HEAD_BYTES = 11  # Every function's byte count lies within these.
 _PAUSE_CHARACTERS = 3.5
 _MIN_PAUSE_MS = 2  # Capture times are whole milliseconds.
 
@@ -104,18 +104,18 @@ class ModbusRtu(Framer):
 
     def _cut(self, *, quiet: bool) -> Iterator[Frame]:
         while self.pending:
-            sound = self._sound_sizes(0)
+            valid = self._valid_sizes(0)
             unfinished = [] if quiet else [n for n in self._sizes(0) if n > len(self.pending)]
-            if sound:
-                # A sound frame and a zero make a sound frame too, so one byte more may belong.
-                if sound[-1] + 1 in unfinished:
+            if valid:
+                # A valid frame and a zero make a valid frame too, so one byte more may belong.
+                if valid[-1] + 1 in unfinished:
                     return
-                yield self._frame(self._likeliest(sound))
+                yield self._frame(self._likeliest(valid))
                 continue
             pauses = self._pauses()
             # The data of a frame that is still coming can look like a frame, but not after a pause.
             starts = pauses if unfinished else range(1, min(len(self.pending), 2 * MAX_BYTES))
-            end = self._sound_start(starts)
+            end = self._valid_start(starts)
             if end is None and not quiet and len(self.pending) < 2 * MAX_BYTES:
                 return
             yield self._frame(self._first_size(end or len(self.pending), pauses))
@@ -128,23 +128,23 @@ class ModbusRtu(Framer):
         is_whole = size >= MIN_BYTES and at + size <= len(self.pending)
         return is_whole and MODBUS_CRC.compute(self.pending[at : at + size]) == 0
 
-    def _sound_sizes(self, at: int) -> list[int]:
+    def _valid_sizes(self, at: int) -> list[int]:
         return [size for size in self._sizes(at) if self._holds(at, size)]
 
-    def _sound_start(self, starts: Iterable[int]) -> int | None:
+    def _valid_start(self, starts: Iterable[int]) -> int | None:
         for at in itertools.filterfalse(self._ruled_out.__contains__, starts):
-            if self._sound_sizes(at):
+            if self._valid_sizes(at):
                 return at
             if at + max([_HEAD_BYTES, *self._sizes(at)]) <= len(self.pending):
                 self._ruled_out.add(at)
         return None
 
-    def _likeliest(self, sound: list[int]) -> int:
+    def _likeliest(self, valid: list[int]) -> int:
         """The longer, unless its last zero is the address of a broadcast that follows."""
-        shortest = sound[0]
-        if len(sound) > 1 and (shortest in self._pauses() or self._sound_sizes(shortest)):
+        shortest = valid[0]
+        if len(valid) > 1 and (shortest in self._pauses() or self._valid_sizes(shortest)):
             return shortest
-        return sound[-1]
+        return valid[-1]
 
     def _pauses(self) -> list[int]:
         return [

@@ -1,4 +1,4 @@
-"""What a sound Modbus frame says, as the Modbus Application Protocol 1.1b3 lays it out."""
+"""What a valid Modbus frame says, as the Modbus Application Protocol 1.1b3 lays it out."""
 
 import struct
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the hub tells an `Exchange` of earlier writes. The hub itself loads no framing for it."""
+"""An earlier write, for an `Exchange`. A module apart, so that the hub imports no framer."""
 
 import msgspec
 

@@ -28,13 +28,13 @@ class DeviceNode(Node):
         if self._unsent < BUFFER_BYTES:
             self.send(data)
         else:
-            self._lose(len(data), "it says more than the line can carry")
+            self._record_loss(len(data), "it says more than the line can carry")
 
     def _deliver(self, data: bytes) -> None:
         self._runner.receive(data)
 
     def _show_break(self) -> None:
-        self._hand_over()
+        self._deliver_arrived()
         self._runner.receive_break()
 
     def _show_controls(self) -> None:

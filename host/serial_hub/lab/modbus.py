@@ -27,7 +27,7 @@ _MULTIPLE_WRITES = {15: ("coils", 1968), 16: ("holding registers", 123)}
 _FUNCTIONS = _READS | _SINGLE_WRITES | _MULTIPLE_WRITES
 
 
-class _RefusedError(Exception):
+class _ModbusError(Exception):
     """Its argument is the exception code."""
 
 
@@ -57,28 +57,28 @@ class ModbusServer(VirtualDevice):
     def _reply(self, unit: int, code: int, fields: bytes) -> bytes:
         try:
             reply = bytes([unit, code]) + self._serve(code, fields)
-        except _RefusedError as refusal:
+        except _ModbusError as refusal:
             reply = bytes([unit, code | 0x80, *refusal.args])
         return b"" if unit == _BROADCAST else MODBUS_CRC.append(reply)
 
     def _serve(self, code: int, fields: bytes) -> bytes:
         if code not in _FUNCTIONS:
-            raise _RefusedError(_ILLEGAL_FUNCTION)
+            raise _ModbusError(_ILLEGAL_FUNCTION)
         name, most = _FUNCTIONS[code]
         table, of_bits = self._tables[name], not name.endswith("registers")
         address, number = struct.unpack_from(">HH", fields)
         count = 1 if code in _SINGLE_WRITES else number
         if not 1 <= count <= most:
-            raise _RefusedError(_ILLEGAL_VALUE)
+            raise _ModbusError(_ILLEGAL_VALUE)
         if address + count > TABLE_SIZE:
-            raise _RefusedError(_ILLEGAL_ADDRESS)
+            raise _ModbusError(_ILLEGAL_ADDRESS)
         if code in _READS:
             packed = _pack(table[address : address + count], of_bits)
             return bytes([len(packed)]) + packed
         if code in _MULTIPLE_WRITES:
             table[address : address + count] = _unpack(fields[5:], count, of_bits)
         elif of_bits and number not in COIL_STATES:
-            raise _RefusedError(_ILLEGAL_VALUE)
+            raise _ModbusError(_ILLEGAL_VALUE)
         else:
             table[address] = COIL_STATES[number] if of_bits else number
         return fields[:4]
@@ -103,5 +103,5 @@ def _pack(values: list[int], of_bits: bool) -> bytes:
 
 def _unpack(packed: bytes, count: int, of_bits: bool) -> list[int]:
     if len(packed) != packed_size(count, of_bits):
-        raise _RefusedError(_ILLEGAL_VALUE)
+        raise _ModbusError(_ILLEGAL_VALUE)
     return bits_in(packed)[:count] if of_bits else words_in(packed)

@@ -7,7 +7,7 @@ from serial_hub.lab.device import VirtualDevice
 
 MAX_COMMAND_BYTES = 256
 
-_NEWS_AFTER_S = 0.2
+_NOTICE_AFTER_S = 0.2
 _RING_EVERY_S = 2.0
 _FACTS = {
     "I": f"serial-hub demo-modem {__version__}",
@@ -23,18 +23,18 @@ _FACTS = {
 class Modem(VirtualDevice):
     def __init__(self) -> None:
         self._command = bytearray()
-        self._news: list[str] = []
+        self._notices: list[str] = []
         self._restore()
 
     def receive(self, data: bytes) -> bytes:
         return b"".join(map(self._key, data))
 
     def wake(self) -> bytes:
-        news, self._news = self._news, []
+        notices, self._notices = self._notices, []
         if self._ringing:
-            news.append("RING")
+            notices.append("RING")
             self.wake_at = time.monotonic() + _RING_EVERY_S
-        return _printed(news)
+        return _printed(notices)
 
     def _restore(self) -> None:
         self._echoes = self._radio_on = True
@@ -65,9 +65,9 @@ class Modem(VirtualDevice):
             return [answers[command], "OK"]
         if command.startswith("D"):
             return ["NO CARRIER"]
-        return ["OK" if self._obey(command) else "ERROR"]
+        return ["OK" if self._apply(command) else "ERROR"]
 
-    def _obey(self, command: str) -> bool:
+    def _apply(self, command: str) -> bool:
         match command:
             case "E" | "E0" | "E1":
                 self._echoes = command == "E1"
@@ -96,8 +96,8 @@ class Modem(VirtualDevice):
             self._announce(f"+CREG: {self._radio_on:d}")
 
     def _announce(self, *lines: str) -> None:
-        self._news += lines
-        self.wake_at = self.wake_at or time.monotonic() + _NEWS_AFTER_S
+        self._notices += lines
+        self.wake_at = self.wake_at or time.monotonic() + _NOTICE_AFTER_S
 
 
 def _printed(lines: list[str]) -> bytes:

@@ -44,18 +44,18 @@ class Node(ABC):
             await self._plug()
             self.attached = True
             self._record("attached", path=self.path)
-            self._present(self._own_controls)
+            self._signal_peer(self._own_controls)
 
     def detach(self) -> None:
         if not self.attached:
             return
         self.attached = False
         self._unplug()
-        self._lose(self._wire.withdraw(self._carried), "unplugged before it was sent")
+        self._record_loss(self._wire.withdraw(self._carried), "unplugged before it was sent")
         self._unsent = 0
         self._end_delay()
         self._record("detached")
-        self._present(Controls(dtr=False, rts=False))
+        self._signal_peer(Controls(dtr=False, rts=False))
 
     def send(self, signal: Signal) -> None:
         if isinstance(signal, bytes) and self._wire.is_used_by_another(self._carried):
@@ -68,7 +68,7 @@ class Node(ABC):
         self._unsent -= size_of(signal)
         if isinstance(signal, Controls):
             self._record("lines", dtr=signal.dtr, rts=signal.rts)
-            self._present(signal)
+            self._signal_peer(signal)
         else:
             if isinstance(signal, bytes):
                 signal = signal.translate(self._narrowed)
@@ -77,7 +77,7 @@ class Node(ABC):
                 self._record("break")
             for listener in self.listeners:
                 listener._hear(signal)
-                listener._hand_over()
+                listener._deliver_arrived()
         if was_full and not self._is_full:
             self._resume_sending()
 
@@ -85,7 +85,7 @@ class Node(ABC):
     def _is_full(self) -> bool:
         return self._unsent >= _SEND_AHEAD_SLICES * self._wire.slice_bytes
 
-    def _present(self, controls: Controls) -> None:
+    def _signal_peer(self, controls: Controls) -> None:
         if self._lab.topology == "null_modem":
             (peer,) = self.listeners
             peer._far_controls = controls
@@ -95,9 +95,9 @@ class Node(ABC):
     def _hear(self, signal: Signal) -> None:
         size = len(signal) if isinstance(signal, bytes) else 0
         if not self.attached:
-            self._lose(size, "unplugged")
+            self._record_loss(size, "unplugged")
         elif self._delay and self._delayed_size >= BUFFER_BYTES:
-            self._lose(size, "overflow during a delay")
+            self._record_loss(size, "overflow during a delay")
         elif self._delay:
             self._delayed.append(signal)
             self._delayed_size += size_of(signal)
@@ -111,12 +111,12 @@ class Node(ABC):
             clean, fault = self.faults.advance(len(data))
             self._arrived += data[:clean]
             if fault:
-                self._suffer(fault, data[clean])
+                self._apply_fault(fault, data[clean])
             data = data[clean + 1 :]
         if data:
             self._hear(data)
 
-    def _suffer(self, fault: Fault, byte: int) -> None:
+    def _apply_fault(self, fault: Fault, byte: int) -> None:
         self._record("fault", fault=fault.as_written, hex=f"{byte:02x}")
         match fault.kind:
             case "xor":
@@ -144,16 +144,16 @@ class Node(ABC):
             self._hear(self._late_byte)
         for signal in waiting:
             self._hear(signal)
-        self._hand_over()
+        self._deliver_arrived()
 
-    def _hand_over(self) -> None:
+    def _deliver_arrived(self) -> None:
         """Deliver what has arrived in one piece, so that a fault adds no pause to its frame."""
         if data := bytes(self._arrived):
             self._arrived.clear()
             self._record("rx", hex=data.hex())
             self._deliver(data)
 
-    def _lose(self, size: int, reason: str) -> None:
+    def _record_loss(self, size: int, reason: str) -> None:
         if size:
             self._record("lost", bytes=size, reason=reason)
 
@@ -182,4 +182,4 @@ class Node(ABC):
 
     @abstractmethod
     def _deliver(self, data: bytes) -> None:
-        """Never waits. What cannot be kept goes to `_lose`."""
+        """Never waits. What cannot be kept goes to `_record_loss`."""

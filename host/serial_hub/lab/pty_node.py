@@ -42,9 +42,9 @@ class PtyNode(Node):
             self.link.remove()
         self._loop.remove_reader(self._master)
         self._loop.remove_writer(self._master)
-        self._lose(len(self._unread) + sum(map(len, _drain(self._slave))), "never read")
+        self._record_loss(len(self._unread) + sum(map(len, _drain(self._slave))), "never read")
         unsent = sum(len(packet) - 1 for packet in _drain(self._master))
-        self._lose(unsent, "unplugged before it was sent")
+        self._record_loss(unsent, "unplugged before it was sent")
         self._close()
         self.path = None
 
@@ -63,7 +63,7 @@ class PtyNode(Node):
         if packet[0] & _INPUT_FLUSHED:
             # Most programs flush when they open a port, and must not get old bytes after that.
             self._record("flushed")
-            self._lose(len(self._unread), "flushed")
+            self._record_loss(len(self._unread), "flushed")
             self._unread.clear()
         if data := packet[1:]:
             self.send(data)
@@ -73,7 +73,7 @@ class PtyNode(Node):
     def _deliver(self, data: bytes) -> None:
         was_waiting, room = bool(self._unread), BUFFER_BYTES - len(self._unread)
         self._unread += data[:room]
-        self._lose(len(data[room:]), "overflow")
+        self._record_loss(len(data[room:]), "overflow")
         if not was_waiting:
             self._write()
 

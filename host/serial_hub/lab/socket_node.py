@@ -93,7 +93,7 @@ class TcpNode(Node):
 
     def _hang_up(self) -> None:
         if self._client:
-            self._lose(self._client.transport.get_write_buffer_size(), "never read")
+            self._record_loss(self._client.transport.get_write_buffer_size(), "never read")
             self._record("disconnected")
             self._client = None
         self._discard_unread("no client")
@@ -101,7 +101,7 @@ class TcpNode(Node):
     def _deliver(self, data: bytes) -> None:
         room = max(0, BUFFER_BYTES - self._waiting_bytes())
         self._unread += data[:room]
-        self._lose(len(data[room:]), "overflow")
+        self._record_loss(len(data[room:]), "overflow")
         if self._client:
             self._flush()
         elif not self._expiry:
@@ -116,7 +116,7 @@ class TcpNode(Node):
             self._client.write(self._encode(self._take_unread()))
 
     def _discard_unread(self, reason: str) -> None:
-        self._lose(len(self._take_unread()), reason)
+        self._record_loss(len(self._take_unread()), reason)
 
     def _take_unread(self) -> bytes:
         if self._expiry:
@@ -139,7 +139,7 @@ class Rfc2217Node(TcpNode):
 
     def _greet(self) -> None:
         self._session = server.Server()
-        self._in_force: dict[str, Value] = {
+        self._settings: dict[str, Value] = {
             "flow_control": "none",
             "break": False,
             **self._lab.model_dump(include=set(comport.SETTINGS)),
@@ -155,24 +155,24 @@ class Rfc2217Node(TcpNode):
             elif isinstance(item, server.Reply):
                 self._tell(item.wire)
             else:
-                self._tell(server.answer(item, self._obey(item.name, item.value)))
+                self._tell(server.answer(item, self._apply(item.name, item.value)))
         self._flush()
 
-    def _obey(self, name: str, value: Value | None) -> Value | None:
+    def _apply(self, name: str, value: Value | None) -> Value | None:
         """Any line setting is taken, as on a pty, and the line keeps the lab's own."""
         if name == "purge":
             if value in ("received", "both"):
                 self._discard_unread("flushed")
             return value
-        if value is not None and value != self._in_force[name]:
-            self._in_force[name] = value
+        if value is not None and value != self._settings[name]:
+            self._settings[name] = value
             if name in ("dtr", "rts"):
-                dtr, rts = self._in_force["dtr"], self._in_force["rts"]
+                dtr, rts = self._settings["dtr"], self._settings["rts"]
                 self._own_controls = Controls(bool(dtr), bool(rts))
                 self.send(self._own_controls)
             elif name == "break" and not value:
                 self.send("break")
-        return self._in_force[name]
+        return self._settings[name]
 
     def _flush(self) -> None:
         if not self._session.suspended:
@@ -182,7 +182,7 @@ class Rfc2217Node(TcpNode):
         return telnet.escape(data)
 
     def _show_error(self, kind: str) -> None:
-        self._hand_over()
+        self._deliver_arrived()
         if self._client:
             self._notify(self._session.line_error(kind))
 

@@ -40,10 +40,10 @@ class Bench:
 
     @property
     def hub(self) -> Hub:
-        """That of the devices which name none."""
-        return self._joined(hosts.place())
+        """The hub of the devices that name no other."""
+        return self._hub_at(hosts.place())
 
-    def _joined(self, place: str) -> Hub:
+    def _hub_at(self, place: str) -> Hub:
         if place not in self._hubs:
             name = f"pytest {os.environ.get('PYTEST_XDIST_WORKER', '')}".strip()
             self._hubs[place] = self._cleanup.enter_context(connect(name, hub=place))
@@ -54,7 +54,7 @@ class Bench:
         named: dict[str, dict[str, str]] = {}
         for port in ports:
             named.setdefault(hosts.place(port.device.hub), {})[port.source] = port.name
-        return [(self._joined(place), named[place]) for place in sorted(named)]
+        return [(self._hub_at(place), named[place]) for place in sorted(named)]
 
     def close(self) -> None:
         self._cleanup.close()
@@ -124,7 +124,7 @@ class Bench:
                 taken.enter_context(port.connection.lease(purpose, wait_ms=wait_ms))
             for port in ports:
                 port.prepare()
-                taken.callback(_tidy, port)
+                taken.callback(_restore_settings, port)
             held.push(taken.pop_all())
         return ports
 
@@ -147,7 +147,7 @@ class Bench:
         self._reserved |= names
 
     def _require_unreserved(self, ports: list[BenchPort]) -> None:
-        """Else a test could wait out a reservation with a lease that its holder needs."""
+        """Or a test could hold one lease, needed by a reservation's user, while it waits."""
         for hub, sources in self._by_hub(ports):
             for each in hub.reserve().reservations:
                 if each.source in sources and not each.yours:
@@ -167,7 +167,7 @@ class Bench:
         for name in self._needed(names):
             place = hosts.place(self.devices[name].hub)
             if name not in self._ports:
-                hub = self._joined(place)
+                hub = self._hub_at(place)
                 self._ports[name] = BenchPort(name, self.devices[name], hub, self.path)
             port = self._ports[name]
             try:
@@ -183,7 +183,7 @@ class Bench:
         return [each for each in in_order if each.name in names or not each.device.shared]
 
 
-def _tidy(port: BenchPort) -> None:
+def _restore_settings(port: BenchPort) -> None:
     """Restore the settings for people who watch the port. The next test does so anyway."""
     with contextlib.suppress(HubError):
         if not port.connection.get_status().cause:

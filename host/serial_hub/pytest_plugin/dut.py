@@ -196,7 +196,7 @@ class Dut(Port):
             self._expected.append(range(start, self.log.next_seq()))
 
     def new_crashes(self) -> list[Crash]:
-        """Those that were not expected, and were not told of before."""
+        """The crashes that the test did not expect, and that have not been reported yet."""
         device, found, start = self._bench_port.device, list[Crash](), 0
         if not device.fail_on_crash:
             return []

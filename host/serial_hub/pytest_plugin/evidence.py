@@ -30,7 +30,7 @@ class Evidence:
         self._folder = artifacts / folder_name(item.nodeid)
 
     def problems(self) -> str | None:
-        """What fails the test whatever it asserted, as far as that has not been said."""
+        """Crashes and gaps, which fail the test whatever it asserted. Each is given once."""
         return "\n".join([*self._crashes(), *self._gaps()]) or None
 
     def _crashes(self) -> Iterator[str]:

@@ -88,7 +88,7 @@ class Hooks:
         return f"bench: {self._bench.path} ({', '.join(self._bench.devices)})"
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        """Pytest hides the reasons for skips, and a run without its device would look well."""
+        """Pytest hides the reasons for skips, and a run without its device would seem to pass."""
         skipped = terminalreporter.stats.get("skipped", [])
         for absence in sorted({getattr(report, "bench_absence", "") for report in skipped} - {""}):
             terminalreporter.write_line(f"tests were skipped because {absence}", yellow=True)

@@ -45,7 +45,7 @@ class LogSlice:
         return [each for each in events if each.event == "gap" and each.seq >= seq_from]
 
     def crashes(self, seq_from: int, seq_to: int | None, elf: str | None) -> list[Crash]:
-        """Those that start in that part of it."""
+        """The crashes that start in that part of the slice."""
         return self._hub.incidents(
             self._source,
             seq_from=max(seq_from, self._range["seq_from"]),

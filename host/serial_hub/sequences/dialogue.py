@@ -1,4 +1,4 @@
-"""What each kind of step says to the device, and what it takes for an answer."""
+"""Perform each kind of step: what it sends, and what it accepts as the answer."""
 
 import asyncio
 import math

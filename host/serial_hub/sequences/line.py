@@ -1,4 +1,4 @@
-"""What the engine needs of the way to a device, and a stand-in that plays given replies."""
+"""The engine's interface to a device, and a simulation of it that plays given replies."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -14,7 +14,7 @@ from serial_hub.sequences.steps import Expect, Signals, Step
 
 
 class DeviceLine(ABC):
-    """Each method raises HubError if the line fails. The optional ones suit a line with no port."""
+    """Each method raises HubError if the line fails. The defaults suit a simulation."""
 
     charset = "utf-8"
 

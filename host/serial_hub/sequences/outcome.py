@@ -1,4 +1,4 @@
-"""What a run leaves behind."""
+"""The record of a run and of each of its steps."""
 
 from dataclasses import dataclass, field
 from typing import Literal

@@ -96,7 +96,7 @@ class PortLine(DeviceLine):
 
     def skip(self, to: int | None = None) -> None:
         self.reader.skip(self._port.end if to is None else to)
-        if self.reader.offset == self._began.offset:  # Gaps from before the run are no fault of it.
+        if self.reader.offset == self._began.offset:  # Also skip gaps from before the run.
             self.reader.position = max(self.reader.position, self._began)
 
     async def send(self, data: bytes) -> int:

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Detail:
+    """How much a result shows."""
+
     items: int
     """The most entries in a list."""
     size: int
@@ -20,7 +22,7 @@ class Detail:
     of_successes: bool = False
     """Whether what went well shows its bytes."""
 
-    def some(
+    def add_list(
         self,
         into: Json,
         name: str,
@@ -28,7 +30,7 @@ class Detail:
         show: Callable[[T], Any],
         matters: Callable[[T], bool] | None = None,
     ) -> None:
-        """Put as many items in a result as fit, first those that `matters`. Count the rest."""
+        """Put as many items in a result as fit, first those that `matters`. Count the others."""
         chosen: Sequence[int] = range(len(items))
         if len(items) > self.items:
             if matters:
@@ -93,8 +95,10 @@ def macro_result(outcome: Outcome, step_count: int, detail: Detail) -> Json:
         "not_run": step_count - len(records),
         **({"error": detail.text(outcome.error)} if outcome.error else {}),
     }
-    telling = {len(records) - 1, shown_from} if detail.items > 1 else {len(records) - 1}
-    detail.some(result, "steps", list(enumerate(records)), step, lambda each: each[0] in telling)
+    essential = {len(records) - 1, shown_from} if detail.items > 1 else {len(records) - 1}
+    detail.add_list(
+        result, "steps", list(enumerate(records)), step, lambda each: each[0] in essential
+    )
     return result
 
 

@@ -1,4 +1,4 @@
-"""What both formats compile to, and the limits that a list of steps is held to before it runs."""
+"""The steps that macro packs and DUT profiles compile to, and the limits checked before a run."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -33,7 +33,9 @@ class Send(Step, frozen=True):
     data: bytes | None
     """None is the last frame again."""
     earlier: Literal["new", "old", "dropped"] = "new"
-    """What arrived before: it may still answer a wait, is only reported, or is left out."""
+    """Bytes that arrived before it: new ones may answer a wait, old ones are only reported, and
+    dropped ones are left out.
+    """
     is_frame: bool = False
 
 

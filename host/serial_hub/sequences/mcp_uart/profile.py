@@ -51,7 +51,7 @@ Hex = Annotated[str, AfterValidator(_some_hex)]
 ByteMap = dict[Annotated[int, Field(ge=0)], Byte]
 
 
-class _Open(Part):
+class _Lenient(Part):
     """The format lets a file carry fields of its own, so only likely misspellings are refused."""
 
     model_config = ConfigDict(alias_generator=to_camel)
@@ -70,7 +70,7 @@ class _Open(Part):
         return given
 
 
-class Serial(_Open):
+class Serial(_Lenient):
     baud_rate: int = Field(ge=50, le=20_000_000)
     data_bits: int = Field(8, ge=5, le=8)
     stop_bits: int = Field(1, ge=1, le=2)
@@ -78,7 +78,7 @@ class Serial(_Open):
     wiring: str | None = None
 
 
-class FrameFormat(_Open):
+class FrameFormat(_Lenient):
     length: int = Field(ge=1, le=MAX_FRAME_BYTES)
     """In bytes, with the checksum."""
     checksum_index: int = Field(ge=0)
@@ -105,14 +105,14 @@ class FrameFormat(_Open):
         return CHECKSUMS[self.checksum].compute(frame[:at] + frame[at + 1 :]) == frame[at]
 
 
-class _Action(_Open):
+class _Action(_Lenient):
     mark: Name | None = None
     """A name for this step in results."""
     baseline: bool = False
     """Recovery time counts from the start of this step to the match of a later poll."""
 
 
-class FrameBytes(_Open):
+class FrameBytes(_Lenient):
     cmd: Byte
     p1: Byte = 0
     p2: Byte = 0
@@ -200,7 +200,7 @@ class RepeatActions(_Action):
     log_repeat: Annotated[Literal["aggregate", "each"], AnyCase] = "aggregate"
 
 
-class Probe(_Open):
+class Probe(_Lenient):
     frame: FrameBytes | None = None
     hex: Hex | None = None
 
@@ -251,11 +251,11 @@ Action = Annotated[
 ]
 
 
-class ActionList(_Open):
+class ActionList(_Lenient):
     actions: list[Action] = Field(min_length=1, fail_fast=True)
 
 
-class Judge(_Open):
+class Judge(_Lenient):
     _is_closed = True  # A check that is ignored would pass a bad chip.
 
     echo_matches: bool = False
@@ -281,7 +281,7 @@ class Command(ActionList):
     fpga_suitable: bool | None = None
 
 
-class Profile(_Open):
+class Profile(_Lenient):
     """A DUT profile: how to talk to one chip's test firmware, and what it should answer."""
 
     name: Name

@@ -58,25 +58,25 @@ class DutRun:
         result |= {"startOffset": outcome.start_offset, "endOffset": outcome.end_offset}
         if self.command and self.command.note:
             result["note"] = detail.text(self.command.note)
-        detail.some(result, "sent", outcome.sent, lambda data: _hex(data, detail))
-        detail.some(
+        detail.add_list(result, "sent", outcome.sent, lambda data: _hex(data, detail))
+        detail.add_list(
             result,
             "frames",
             outcome.inbox.frames,
             lambda frame: {"bytes": list(frame.data), "hex": frame.data.hex(), "ts": frame.ts},
         )
-        Detail(detail.size, 0).some(result, "extras", outcome.inbox.extras, int)
-        detail.some(
+        Detail(detail.size, 0).add_list(result, "extras", outcome.inbox.extras, int)
+        detail.add_list(
             result, "failedChecks", self.failures, lambda f: detail.text(f"{f.check}: {f.message}")
         )
-        detail.some(
+        detail.add_list(
             result, "failures", self.failures, lambda f: _failure(f, detail, outcome.charset)
         )
         return result
 
     def in_full(self, detail: Detail) -> Json:
         result = self.evidence(detail)
-        detail.some(
+        detail.add_list(
             result,
             "steps",
             self.outcome.records,
@@ -108,7 +108,7 @@ def smoke_result(runs: Sequence[DutRun], planned: int, detail: Detail) -> Json:
         share = dataclasses.replace(detail, items=max(detail.items // len(runs), 8))
         return run.evidence(share) if detail.of_successes else run.summary(detail)
 
-    detail.some(result, "steps", runs, show, lambda run: not run.is_ok)
+    detail.add_list(result, "steps", runs, show, lambda run: not run.is_ok)
     return result
 
 

@@ -94,10 +94,10 @@ class _Decoder:
         self._offer(self._splitter.end_writes() + self._splitter.rx.silence())
         return self._result()
 
-    def _add(self, record: TimelineRecord, blur_ms: int) -> None:
+    def _add(self, record: TimelineRecord, ts_error_ms: int) -> None:
         splitter = self._splitter
         if not isinstance(record, Event):
-            self._offer(splitter.add(record, blur_ms))
+            self._offer(splitter.add(record, ts_error_ms))
         elif record.kind == "gap":
             self._excerpt.add(gap := Gap(record.offset, record.missing, record.reason or ""))
             self._offer(splitter.rx.interrupt(max(gap.end, splitter.end)))
@@ -141,7 +141,7 @@ class _Decoder:
 
 
 async def _await_backlog(connection: Connection, timeout_ms: int) -> None:
-    """What a bridge captured before the port was opened is not missing, only not there yet."""
+    """What a bridge captured before the port was opened is still to come, and is no gap."""
     try:
         await asyncio.wait_for(connection.await_backlog(), timeout_ms / 1000 or 0.001)
     except TimeoutError:

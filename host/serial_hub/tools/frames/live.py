@@ -28,7 +28,7 @@ class _EnoughError(Exception):
 
 
 class _BusEchoes(ToolState):
-    """Whether each Modbus port echoes. A run of writes pushes the proof out of its last few."""
+    """Whether each Modbus port echoes. Its last few writes alone may no longer show that."""
 
     def __init__(self, hub: Hub) -> None:
         self.by_source: dict[str, bool | None] = {}
@@ -105,8 +105,8 @@ class _Listener:
             assert self._page.stopped_reason
             reason = self._page.stopped_reason
 
-        is_in_vain = reason in ("budget", "disconnected") and reader.offset > start
-        if is_in_vain and (seen := await incidents_between(self._call, began, reader.offset)):
+        is_unmet = reason in ("budget", "disconnected") and reader.offset > start
+        if is_unmet and (seen := await incidents_between(self._call, began, reader.offset)):
             fields["incidents"] = named(seen)
         end = self._read_to
         fields |= self._excerpt.gap_fields(end) | {"start_offset": start, "end_offset": end}

@@ -25,17 +25,15 @@ class Splitter:
         return self.rx.offset + len(self.rx.pending)
 
     def resume_point(self, frame: Frame) -> int | None:
-        """The start or the end of this frame, if it was received, and a new splitter there would
-        go on as this one does.
-        """
+        """An offset at this frame from which a new splitter would decode the same, if any."""
         offset = frame.offset if frame.explains_next else frame.end
         has_later_write = self.last_write is not None and self.last_write.offset >= offset
         is_amiss = frame.stray or frame.unsolicited or self.tx.pending or has_later_write
         return None if is_amiss or frame.direction == "tx" else offset
 
-    def add(self, record: Received | Sent, blur_ms: int = 0) -> list[Frame]:
+    def add(self, record: Received | Sent, ts_error_ms: int = 0) -> list[Frame]:
         if isinstance(record, Received):
-            return self.end_writes() + self.rx.feed(record.data, record.ts, blur_ms)
+            return self.end_writes() + self.rx.feed(record.data, record.ts, ts_error_ms)
         self.last_write = record
         self._writes.append((self.tx.offset + len(self.tx.pending), record))
         unanswered = self.rx.heard_request(record.data)

@@ -47,6 +47,8 @@ class PortSettings(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=Tru
 
 
 class Order(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """One standing request to record a port."""
+
     by: str
     since: int
     address: str | None = None
@@ -55,7 +57,7 @@ class Order(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     vid: str | None = None
     pid: str | None = None
     source: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")] | None = None
-    """Once it is known. A USB adapter is then found by this alone, because its path changes."""
+    """Set once the port has opened. A USB adapter is then found by this alone, as paths change."""
     settings: PortSettings = msgspec.field(default_factory=PortSettings)
     allow_ports: tuple[str, ...] = ()
     """The limit of the client that asked, which also binds every later `open`."""
@@ -106,7 +108,7 @@ class Order(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
         return Recorded(self.name, self.source, state, self.by, self.since, log_from)
 
     def _is_same_pty(self, address: str) -> bool:
-        """A pty's number is soon someone else's terminal: only a link made anew names ours."""
+        """Pty numbers are reused, so a new pty counts only if the link was made anew too."""
         now = pty_stamps(address)
         if now is None or now == self.pty_stamps:
             return True

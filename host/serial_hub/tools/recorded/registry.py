@@ -79,7 +79,7 @@ class RecordedPorts:
         self._is_loaded = False
         self._changing = asyncio.Lock()
         self._saving = asyncio.Lock()
-        self._presence = Client("hub", hub.settings)
+        self._keep_alive = Client("hub", hub.settings)
         """Joins the hub while anything is recorded, so that the hub does not exit as idle."""
 
     async def resume(self) -> None:
@@ -161,9 +161,9 @@ class RecordedPorts:
     async def _add(
         self, recorded: RecordedPort, cause: str | None, earlier: RecordedPort | None
     ) -> RecordedPort:
-        if twin := self._twin_of(recorded, besides=earlier):
+        if duplicate := self._duplicate_of(recorded, besides=earlier):
             await recorded.close()
-            return twin
+            return duplicate
         if earlier and earlier.connection and not recorded.connection:
             earlier.order = recorded.order  # It is unplugged, and its link is waiting for it.
             await self._save()
@@ -190,22 +190,22 @@ class RecordedPorts:
     def _wait_for(self, recorded: RecordedPort, cause: str | None = None) -> Opener:
         async def attempt() -> None:
             before = msgspec.to_builtins(recorded.order)
-            twins: list[RecordedPort] = []
+            duplicates: list[RecordedPort] = []
             await recorded.open()
-            if (connection := recorded.connection) and self._twin_of(recorded):
-                recorded.connection, twins = None, [recorded]
+            if (connection := recorded.connection) and self._duplicate_of(recorded):
+                recorded.connection, duplicates = None, [recorded]
                 await self._hub.close(connection)
             elif before == msgspec.to_builtins(recorded.order):
                 return
             try:
-                await asyncio.shield(self._save(without=twins))
+                await asyncio.shield(self._save(without=duplicates))
             except OSError as error:
                 logger.warning("cannot store the recordings: %s", error)
 
         recorded.opener = Opener(attempt, cause=cause)
         return recorded.opener
 
-    def _twin_of(
+    def _duplicate_of(
         self, recorded: RecordedPort, besides: RecordedPort | None = None
     ) -> RecordedPort | None:
         """Two names may turn out to be one port only when it opens."""
@@ -247,5 +247,5 @@ class RecordedPorts:
 
     def _set_ports(self, ports: list[RecordedPort]) -> None:
         self._ports = ports
-        (self._hub.clients.add if ports else self._hub.clients.discard)(self._presence)
+        (self._hub.clients.add if ports else self._hub.clients.discard)(self._keep_alive)
         self._hub.on_change()

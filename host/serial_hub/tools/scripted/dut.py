@@ -50,9 +50,9 @@ async def dut_list_profiles(call: Call, arguments: ListArguments) -> Result:
 
     def show(detail: Detail) -> Result:
         result: Result = {"count": len(profiles), "folder": str(folder(call.client))}
-        detail.some(result, "profiles", profiles, lambda each: _describe(each, detail))
+        detail.add_list(result, "profiles", profiles, lambda each: _describe(each, detail))
         if problems:
-            detail.some(result, "warnings", problems, detail.text)
+            detail.add_list(result, "warnings", problems, detail.text)
         return result
 
     return arguments.fit(show)
@@ -260,7 +260,7 @@ def _describe(profile: Profile, detail: Detail) -> Result:
         "description": detail.text(profile.description),
         **profile.model_dump(include={"serial", "frame"}, by_alias=True, exclude_none=True),
     }
-    detail.some(result, "commands", profile.commands, command)
-    detail.some(result, "smoke", profile.smoke, str)
-    detail.some(result, "lowPower", profile.low_power, str)
+    detail.add_list(result, "commands", profile.commands, command)
+    detail.add_list(result, "smoke", profile.smoke, str)
+    detail.add_list(result, "lowPower", profile.low_power, str)
     return result

@@ -108,7 +108,7 @@ async def macro_list(call: Call, arguments: ListArguments) -> Result:
 
     def show(detail: Detail) -> Result:
         result: Result = {}
-        detail.some(result, "packs", ids, lambda id_: _describe(id_, packs.get(id_), detail))
+        detail.add_list(result, "packs", ids, lambda id_: _describe(id_, packs.get(id_), detail))
         return result
 
     return arguments.fit(show)
@@ -144,7 +144,7 @@ async def macro_plan(call: Call, arguments: PlanArguments) -> Result:
             return fields | ({"data": detail.text(fields["data"])} if "data" in fields else {})
 
         result = _heading(pack, kind, target)
-        detail.some(result, "steps", expanded, step)
+        detail.add_list(result, "steps", expanded, step)
         return result
 
     return arguments.fit(show)
@@ -223,6 +223,6 @@ def _heading(pack: Pack, kind: Kind, target: Target) -> Result:
 
 def _describe(pack_id: str, pack: Pack, detail: Detail) -> Result:
     inventory: Result = {"schema_version": pack.schema_version, "name": pack.name}
-    detail.some(inventory, "macros", pack.macros, lambda macro: macro.name)
-    detail.some(inventory, "assemblies", pack.assemblies, lambda assembly: assembly.name)
+    detail.add_list(inventory, "macros", pack.macros, lambda macro: macro.name)
+    detail.add_list(inventory, "assemblies", pack.assemblies, lambda assembly: assembly.name)
     return {"pack_id": pack_id, "inventory": inventory}
