@@ -231,3 +231,11 @@ def test_the_hub_answers_others_while_it_checks_a_large_pack(agent, new_agent):
     other.get_status()
     assert not loading.answer.done()
     assert loading.result()["inventory"]["macros"] == ["m"]
+
+
+def test_a_later_call_on_the_connection_does_not_overtake_a_run(agent, device):
+    agent.open(port=device.path)
+    running = start(agent, *[send("a")] * 500)
+    agent.write(data="b")
+    assert running.result()["success"]
+    device.expect(b"a" * 500 + b"b")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -15,6 +16,7 @@ from serial_hub.sequences.line import SimulatedLine
 from serial_hub.sequences.pack import Kind, MacroStep, Pack, compile_macro
 from serial_hub.sequences.port_line import leased
 from serial_hub.sequences.results import Detail, macro_result
+from serial_hub.sequences.steps import Step
 from serial_hub.tools.files import reachable
 from serial_hub.tools.scripted.running import Bounded, step_progress
 from serial_hub.tools.tool import Arguments, Call, Result, tool
@@ -136,7 +138,7 @@ async def macro_plan(call: Call, arguments: PlanArguments) -> Result:
     sources = arguments.model_dump(include={"pack_id", "pack_json", "path"})
     pack, target = await _pack(call, **sources), arguments.target
     kind, expanded = pack.expand(target.name, target.kind)
-    compile_macro(target.name, expanded)
+    await asyncio.to_thread(compile_macro, target.name, expanded)  # For its checks.
 
     def show(detail: Detail) -> Result:
         def step(each: tuple[str, MacroStep]) -> Result:
@@ -169,7 +171,8 @@ async def macro_run(call: Call, arguments: RunArguments) -> Result:
     """Run a loaded macro or assembly, holding the port alone, or on simulated replies. Stops at
     the first failed step: see `success`, and that step's `expected` and `received`.
     """
-    return await _run(call, call.hub.kept(Packs, call.client).get(arguments.pack_id), arguments)
+    pack = call.hub.kept(Packs, call.client).get(arguments.pack_id)
+    return await _run(call, lambda: pack, arguments)
 
 
 class InlineArguments(Running):
@@ -179,7 +182,7 @@ class InlineArguments(Running):
 @tool(destructive=True)
 async def macro_run_inline(call: Call, arguments: InlineArguments) -> Result:
     """As macro_run, for a pack that is not loaded."""
-    return await _run(call, await _pack(call, pack_json=arguments.pack_json), arguments)
+    return await _run(call, lambda: _parse(arguments.pack_json), arguments)
 
 
 async def _pack(call: Call, **sources: str | None) -> Pack:
@@ -188,32 +191,41 @@ async def _pack(call: Call, **sources: str | None) -> Pack:
         case [("pack_id", pack_id)]:
             return call.hub.kept(Packs, call.client).get(pack_id)
         case [("pack_json", text)]:
-            content = text.encode(errors="surrogatepass")
-            return await asyncio.to_thread(Pack.parse, "pack_json", content)
+            return await asyncio.to_thread(_parse, text)
         case [("path", path)]:
             file = await asyncio.to_thread(reachable, call.client, path, writing=False)
             return await asyncio.to_thread(Pack.read, file)
     raise Invalid(f"the pack is needed once; pass exactly one of: {', '.join(sources)}")
 
 
-async def _run(call: Call, pack: Pack, arguments: Running) -> Result:
+def _parse(pack_json: str) -> Pack:
+    return Pack.parse("pack_json", pack_json.encode(errors="surrogatepass"))
+
+
+async def _run(call: Call, get_pack: Callable[[], Pack], arguments: Running) -> Result:
     target = arguments.target
     given = arguments.input or Input(connection_id=arguments.connection_id)
-    kind, expanded = pack.expand(target.name, target.kind)
-    heading = _heading(pack, kind, target)
+
+    def prepare(charset: str) -> tuple[Result, list[Step]]:
+        """Blocks: a large pack takes seconds."""
+        pack = get_pack()
+        kind, expanded = pack.expand(target.name, target.kind)
+        return _heading(pack, kind, target), compile_macro(target.name, expanded, charset)
+
     if given.is_simulation:
+        heading, plan = await asyncio.to_thread(prepare, SimulatedLine.charset)
         heading["mode"] = "simulation"
-        plan = compile_macro(target.name, expanded)
         line = SimulatedLine((read.encode(errors="replace") for read in given.reads or ()), plan)
         outcome = await engine.run(plan, line, on_step=step_progress(call, plan))
     else:
         connection = call.hub.connection(call.client, given.connection_id)
-        heading |= {"mode": "connection", "connection_id": connection.id}
-        heading["source"] = connection.port.source
-        plan = compile_macro(target.name, expanded, connection.charset)
-        turn = connection.port.after(connection.turn)
-        async with turn, leased(call.hub, connection, "macro", plan) as port_line:
-            outcome = await engine.run(plan, port_line, on_step=step_progress(call, plan))
+        # The turn comes first, so that no later call on the connection overtakes this one.
+        async with connection.port.after(connection.turn):
+            heading, plan = await asyncio.to_thread(prepare, connection.charset)
+            async with leased(call.hub, connection, "macro", plan) as port_line:
+                outcome = await engine.run(plan, port_line, on_step=step_progress(call, plan))
+        source = connection.port.source
+        heading |= {"mode": "connection", "connection_id": connection.id, "source": source}
     return arguments.fit(lambda detail: heading | macro_result(outcome, len(plan), detail))
 
 
