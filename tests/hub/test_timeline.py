@@ -4,6 +4,7 @@ import asyncio
 import base64
 from unittest import mock
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -57,16 +58,35 @@ def test_a_position_outlasts_the_hub(own_home, device):
     assert items[0]["line"] == "missed"
 
 
-def test_a_follower_is_told_of_writes_that_neither_memory_nor_the_log_has(home, device):
+@pytest.mark.parametrize("last_seen", ["event", "bytes"])
+@pytest.mark.parametrize("is_log_empty", [False, True])
+def test_a_follower_is_told_of_writes_that_neither_memory_nor_the_log_has(
+    home, device, last_seen, is_log_empty
+):
     with home.attach("terminal") as terminal:
-        connection_id = terminal.open(port=device.path)["connection_id"]
-        before = terminal.follow(wait_ms=0)
+        opened = terminal.open(port=device.path)
+        if last_seen == "bytes":
+            device.send(b"ready\n")
+            terminal.read(match="\n")
+        _, position = follow_to_end(terminal, offset=opened["offset"])
         terminal.write(data="cleared\n")
-        terminal.log_clear(connection_id=connection_id)
+        terminal.log_clear(connection_id=opened["source"])
         terminal.close()
         terminal.open(port=device.path)
-        items, _ = follow_to_end(terminal, offset=before["offset"], mark=before["mark"])
-    assert (items[0]["event"], items[0]["reason"]) == ("gap", "log_evicted")
+        if is_log_empty:
+            terminal.log_clear(connection_id=opened["source"])
+        (gap, *rest), _ = follow_to_end(terminal, **position)
+    assert (gap["event"], gap["reason"]) == ("gap", "log_evicted")
+    assert [item["event"] for item in rest] == ["closed"] * (not is_log_empty) + ["opened"]
+
+
+def test_a_whole_log_has_no_gap_at_its_start(home, where):
+    with home.attach("terminal") as terminal:
+        terminal.open(**where)
+        terminal.close()
+        terminal.open(**where)
+        items, _ = follow_to_end(terminal, offset=0, mark=0)
+    assert [item["event"] for item in items] == ["opened", "closed", "opened"]
 
 
 def flattened(records):

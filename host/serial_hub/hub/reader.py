@@ -173,7 +173,7 @@ class Reader:
         if self.has_lost_bytes and not self._uses_log:
             return self.take(max_bytes, min(Position(self._timeline.start), end))
         while not self._logged and self.position < min(self._timeline.horizon, end):
-            await self._fetch(end, max_bytes)
+            await self._fetch(end, max_bytes, is_following=end == _NO_END)
         if not self._logged:
             return self.take(max_bytes, end, own_writes=own_writes)
         self.is_from_log, taken = True, list(self._logged)
@@ -266,35 +266,30 @@ class Reader:
             return self._recording.redactor.as_seen_by(self._user, piece, self._timeline.start)
         return piece
 
-    async def _fetch(self, end: Position, max_bytes: int) -> None:
+    async def _fetch(self, end: Position, max_bytes: int, *, is_following: bool = False) -> None:
         """Queue the next records from the log. Where it has no more, go on to the horizon."""
         horizon, was_filing = self._timeline.horizon, self._recording.is_filing
         end = min(Position(horizon.offset, LAST_MARK), end)
-
-        def step(view: LogView) -> list[TimelineRecord]:
-            records, room = list[TimelineRecord](), max_bytes
-            for record in replay(view, self.position, end):
-                records.append(record)
-                room -= _RECORD_BYTES + (0 if isinstance(record, Event) else len(record.data))
-                if room <= 0:
-                    break
-            return records
-
         view = await self._recording.log_view(end.offset)
-        self._logged += await asyncio.to_thread(step, view)
-        if self._logged:
-            return
-        if self._recording.is_filing:  # Not missing, only not there yet.
+        records = await asyncio.to_thread(_logged_records, view, self.position, end, max_bytes)
+        if not records and self._recording.is_filing:  # Not missing, only not there yet.
             raise Busy(
                 f"the backlog of {view.source} is still on its way from the bridge; "
                 "try again in a moment"
             )
-        if was_filing:
+        if not records and was_filing:
             return
-        if self.offset < end.offset:
+        if not records and self.offset < end.offset:
             reason = "not_logged" if await asyncio.to_thread(view.first) else "log_evicted"
-            self._logged.append(gap_event(self.offset, end.offset - self.offset, reason, now_ms()))
-        else:
+            records = [gap_event(self.offset, end.offset - self.offset, reason, now_ms())]
+        # Writes and events take up no offsets, so their loss leaves no hole in the log's bytes.
+        is_told = records and isinstance(records[0], Event) and records[0].reason == "log_evicted"
+        if is_following and not is_told and await asyncio.to_thread(_is_cut, view, self.position):
+            if not records:  # Passing the gap adds one, which leads to the horizon.
+                self.position = Position(self.offset, horizon.mark - 1)
+            records.insert(0, gap_event(self.offset, None, "log_evicted", 0))
+        self._logged += records
+        if not records:
             self.position = min(horizon, end)
 
     def _pass(self, record: TimelineRecord) -> None:
@@ -313,6 +308,26 @@ class Reader:
 
     def _timed_out(self) -> str:
         return "disconnected" if self._recording.outage else "budget"
+
+
+def _logged_records(
+    view: LogView, start: Position, end: Position, max_bytes: int
+) -> list[TimelineRecord]:
+    records = []
+    for record in replay(view, start, end):
+        records.append(record)
+        max_bytes -= _RECORD_BYTES + (0 if isinstance(record, Event) else len(record.data))
+        if max_bytes <= 0:
+            break
+    return records
+
+
+def _is_cut(view: LogView, position: Position) -> bool:
+    """Whether the log was cleared or evicted up to some place after `position`."""
+    if (first := view.first()) is None:
+        return True
+    first_at = Position(first.offset, LAST_MARK if first.dir == "rx" else first.ts * 1000)
+    return first.seq > 1 and position < first_at
 
 
 class _Scan:
