@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fnmatch
 import functools
+import weakref
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
@@ -77,7 +78,7 @@ class Hub:
         self.on_change: Callable[[], None] = lambda: None
         """Called when a client or a port comes or goes."""
         self._changing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._opening: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._opening = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._clock = ClockWatch(self._woke, self._clock_jumped)
         self._kept: defaultdict[Client | None, dict[type, ToolState]] = defaultdict(dict)
         self._unfinished_lines: dict[str, UnfinishedLine] = {}
@@ -169,7 +170,7 @@ class Hub:
         if access and access.grant.only_watches:
             return self._watch(client, access, request)
         # One at a time, so that parallel calls for one address share instead of colliding.
-        async with self._opening[plain]:
+        async with self._opening.setdefault(plain, asyncio.Lock()):
             if port := self._port_named(request.address, plain):
                 if access and not access.leads_to_own(request.address, port.source):
                     raise access.refusal(request.address)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from serial_hub.bridge import backoff
 from serial_hub.bridge.endpoint import host_and_port
 from serial_hub.errors import Disconnected, HubError, Invalid, Unsupported, system_words
 from serial_hub.links.base import Levels, LineSettings, Outgoing, Sink
@@ -209,7 +210,7 @@ class SocketLink(DirectLink):
         self._is_up, self._refusal = True, None
 
     async def _keep_connected(self) -> None:
-        loop, pause = asyncio.get_running_loop(), FIRST_RETRY_S
+        loop, pauses = asyncio.get_running_loop(), backoff.pauses(FIRST_RETRY_S, LAST_RETRY_S)
         while True:
             connected_at = loop.time()
             cause = await asyncio.shield(self._wire.lost)
@@ -218,10 +219,9 @@ class SocketLink(DirectLink):
             self._sink.missing(None, "link_down", now_ms())
             self._sink.end_waits()
             if loop.time() - connected_at > LAST_RETRY_S:  # A busy server accepts, then hangs up.
-                pause = FIRST_RETRY_S
+                pauses = backoff.pauses(FIRST_RETRY_S, LAST_RETRY_S)
             while not self._is_up:
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, LAST_RETRY_S)
+                await asyncio.sleep(next(pauses))
                 try:
                     await self._connect()
                 except Unsupported as refusal:
