@@ -8,7 +8,7 @@ import pytest
 from websockets import InvalidStatus
 from websockets.sync.client import connect
 
-from serial_hub.bridge.carrier import listener, unproved
+from serial_hub.bridge.carrier import listener, unauthenticated
 from serial_hub.provisioning import posix, ways
 from support import servers
 from support.agent import ToolError
@@ -87,7 +87,7 @@ def test_a_bridge_reaches_a_hub_through_a_proxy_and_no_stranger_does(
 def test_strangers_are_few_and_push_out_only_each_other(own_home, device, monkeypatch):
     monkeypatch.setenv("HOME", str(own_home.path))
     monkeypatch.setattr(listener, "CONNECT_LIMIT_S", 10 * PATIENCE_S)  # No time-out ends them.
-    monkeypatch.setattr(unproved, "MAX_PEERS", 8)
+    monkeypatch.setattr(unauthenticated, "MAX_PEERS", 8)
     port = free_port()
     dial = posix.Dial(
         {"dial": f"ws://127.0.0.1:{port}"}, ways.parse_hub_listens(f"127.0.0.1:{port}")

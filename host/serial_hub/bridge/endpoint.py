@@ -14,7 +14,7 @@ HUB_LISTENS = "ws+listen"
 NAME = r"[a-z0-9](?:[a-z0-9_-]{0,61}[a-z0-9])?"
 """A DNS label, so that a bridge's name also serves as an mDNS name, a topic and a file name."""
 TOKEN_BYTES = 32
-"""Of the secret by which a bridge admits a hub."""
+"""The size of the secret by which a bridge admits a hub."""
 
 _UART = r"(?:/(?:uart)?(?P<uart>\d{1,3})/?)?"
 

@@ -16,7 +16,7 @@ from serial_hub.errors import HubError
 
 
 @contextlib.asynccontextmanager
-async def visiting(name: str) -> AsyncIterator[Session]:
+async def unclaimed_session(name: str) -> AsyncIterator[Session]:
     """A session that claims no UART, and so disturbs no hub."""
     session = await search.connect(pairing.require(name).by_name)
     try:
@@ -78,7 +78,7 @@ def listing(pairings: Sequence[Pairing], heard: Sequence[Announcement]) -> list[
 
 
 async def status(name: str) -> dict[str, Any]:
-    async with visiting(name) as session:
+    async with unclaimed_session(name) as session:
         reply = await session.timed(Op.STATUS)
         uarts = [
             {"uart": number, "holder": None}

@@ -77,7 +77,7 @@ class Pairing:
 
     @property
     def format(self) -> int:
-        """The oldest that can hold it, so that an older serial-hub reads all that it can use."""
+        """The oldest file format that can hold it, so that older releases read a TCP pairing."""
         return 1 if self.way.scheme == "tcp" else FORMAT
 
     @property

@@ -58,7 +58,7 @@ async def _connect_by_name(endpoint: Endpoint, named: list[Pairing]) -> Session:
         try:
             if way.is_direct:
                 return await _Search(endpoint, way, named).run()
-            return await _visit(endpoint, way, named)
+            return await _dial_named(endpoint, way, named)
         except Disconnected as error:
             causes.append(str(error))
     failure = f"cannot find bridge {endpoint.name}: {', '.join(causes)}"
@@ -72,7 +72,7 @@ async def _connect_by_name(endpoint: Endpoint, named: list[Pairing]) -> Session:
 
 
 def _way_to(endpoint: Endpoint, known: Pairing) -> Endpoint:
-    """tcp://NAME follows the pairing too, so what users have stored outlasts a new carrier."""
+    """tcp://NAME uses the pairing's carrier, so stored endpoints survive a change of carrier."""
     way = known.way
     if endpoint.path or endpoint.scheme not in ("tcp", way.scheme):
         return dataclasses.replace(endpoint, uart=0)
@@ -98,7 +98,7 @@ async def _dial(endpoint: Endpoint, place: Endpoint, pairings: list[Pairing]) ->
     raise _NotPairedError(fingerprint[:16])
 
 
-async def _visit(endpoint: Endpoint, place: Endpoint, named: list[Pairing]) -> Session:
+async def _dial_named(endpoint: Endpoint, place: Endpoint, named: list[Pairing]) -> Session:
     try:
         return await _dial(endpoint, place, named)
     except OSError as error:
@@ -152,10 +152,10 @@ class _Search:
     def _try(self, place: Endpoint) -> None:
         if place not in self._tried:  # A handshake costs a board hundreds of ms.
             self._tried.add(place)
-            self._running.add(asyncio.create_task(self._visit(place)))
+            self._running.add(asyncio.create_task(self._connect(place)))
 
-    async def _visit(self, place: Endpoint) -> None:
-        self._found.append(await _visit(self._endpoint, place, self._named))
+    async def _connect(self, place: Endpoint) -> None:
+        self._found.append(await _dial_named(self._endpoint, place, self._named))
 
 
 async def _ask_dns(wanted: Endpoint) -> list[Endpoint]:

@@ -18,7 +18,7 @@ class BorrowedSettings:
         self._keeper = keeper
         self._port = keeper.port
         self._wishes: dict[tuple[Connection, str], Any] = {}
-        """The latest comes last."""
+        """The value that each client asked for, by setting. The latest comes last."""
         self._before: dict[str, Any] = {}
         self._set_by_clients: dict[str, Any] = {}
         self._giving_back: asyncio.Task[None] | None = None
@@ -38,7 +38,7 @@ class BorrowedSettings:
 
     def leave(self, client: Connection) -> None:
         self._wishes = {key: value for key, value in self._wishes.items() if key[0] is not client}
-        self._keeper.user = client.user  # So that its user's reservation lets them go back.
+        self._keeper.user = client.user  # Or that user's reservation would block the change.
         if self._giving_back is None or self._giving_back.done():
             self._giving_back = asyncio.create_task(self._give_back())
 
@@ -65,7 +65,7 @@ class BorrowedSettings:
                     settings = dataclasses.replace(self._port.settings, **due)
                     await self._port.restore(settings, self._keeper)
                     self._set_by_clients |= due
-            except HubError:  # A lease or a reservation may outlast any patience.
+            except HubError:  # A lease or a reservation can last for any time, so try again.
                 await asyncio.sleep(_RETRY_S)
         wished = {name for _, name in self._wishes}
         self._set_by_clients = {n: v for n, v in self._set_by_clients.items() if n in wished}

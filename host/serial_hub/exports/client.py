@@ -29,9 +29,10 @@ CHUNK_BYTES = 64 * 1024
 MAX_QUEUED_BYTES, MAX_QUEUED_ITEMS = 256 * 1024, 256
 # A client cannot be told to try again, so its bytes wait longer than a call's.
 TURN_WAIT_S = 20.0
-# A new client has this long to show that it is a program, before it gets others' answers.
+# Answers to other writers are held back from a new client for this long. If its first bytes show
+# that it is a program, it never gets them.
 INTRODUCTION_S = 0.5
-# On a socket it has longer before it gets the answers to frames: pollers there never flush.
+# Longer for binary answers on a socket, where a Modbus poller never flushes its input.
 BUS_INTRODUCTION_S = 5.0
 # A client that sends another frame after this pause has stopped waiting for its last answer.
 GIVEN_UP_S = 0.2
@@ -44,7 +45,7 @@ Action = Callable[[], Awaitable[object]]
 class _Unsent(msgspec.Struct):
     data: bytearray
     job: WriteJob
-    """Begun when these bytes began to come."""
+    """Made when the first of these bytes came, so that a replug since then stops them."""
     is_given_up: bool = False
 
 
@@ -65,7 +66,7 @@ class ExportClient(ABC):
             seconds: self._loop.call_later(seconds, self._end_introduction, seconds)
             for seconds in (INTRODUCTION_S, BUS_INTRODUCTION_S)
         }
-        """Those that have not ended yet."""
+        """The timers of the waits above that are still running."""
         self._has_watched_bus = False
         self._last_sent_at = 0.0
         self._awaiting_turn: _Unsent | None = None
@@ -80,7 +81,7 @@ class ExportClient(ABC):
         self._diverted = bytearray()
         self._preparation = shared.attach(self)
         self._early_jobs: list[WriteJob] = []
-        """Those that wait for the preparation."""
+        """The jobs that were made before the preparation, such as a reset, had finished."""
         self._task = asyncio.create_task(self._serve())
         self._leaving: asyncio.Task[None] | None = None
         self._task.add_done_callback(self._leave)
@@ -295,7 +296,7 @@ class ExportClient(ABC):
 
     async def _write_in_turn(self, outgoing: Outgoing, part_of: _Unsent) -> None:
         job, turns = part_of.job, self.port.turns
-        # Never twice in a row, or a stream of frames that need no answer would fall ever behind.
+        # Never disown two answers in a row, or a stream of unanswered frames would fall behind.
         is_frame = job.kind == "request" and job.input(outgoing.data).is_binary
         self._awaiting_turn = part_of if is_frame and not turns.is_disowned else None
         try:

@@ -18,7 +18,7 @@ from serial_hub.links.peers import detect_dead_peer
 
 MAX_CLIENTS = 64
 KINDS = {"rfc2217": ("rfc2217", Rfc2217Client), "tcp": ("socket", SocketClient)}
-"""For each, the scheme by which pyserial and the hub open it."""
+"""For each kind of export: the scheme by which pyserial and the hub open it, and its client."""
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 

@@ -14,7 +14,7 @@ from serial_hub.exports.shared_port import Attached, Export, SharedPort
 from serial_hub.hub.connection import Connection
 from serial_hub.hub.hub import Hub
 
-# Several of the pty's looks, because a program may have come and gone between two.
+# Spans several polls of the pty, because a program may have come and gone between two.
 _QUIET_S = 0.06
 # A process that the program left behind may keep the port open for ever.
 _LINGER_S = 3.0

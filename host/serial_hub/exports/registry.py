@@ -28,7 +28,7 @@ class Wanted:
     allow: Sequence[Network]
     pacing: Pacing
     user: str | None = None
-    """As whom their clients write, if not as the hub's account."""
+    """The user whose name their clients write under, if not the hub's account."""
     forward: Forwarder | None = None
     """Makes them appear on a remote caller's computer, instead of here."""
 

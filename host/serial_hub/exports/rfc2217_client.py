@@ -33,7 +33,7 @@ class Rfc2217Client(SocketClient):
         self._break_began: float | None = None
         self._unanswered = 0
         self._has_set_lines = True
-        """Since the last data, which ends an opening and any wait for RTS."""
+        """Whether DTR or RTS was set since the last data. Data applies a change that is held."""
         self._is_advised = False
         self._transport.write(self._server.greeting)
 
@@ -78,7 +78,7 @@ class Rfc2217Client(SocketClient):
         await super().disconnect()
 
     def _advise_esptool(self, first_data: bytes) -> None:
-        """Across a slow link it would give up, and blame the chip."""
+        """Log the time-outs that esptool needs on a slow link, where it would blame the chip."""
         round_trip_s = self.port.round_trip_s
         is_esptool = first_data.startswith(esptool.SYNC_REQUEST)
         if is_esptool and round_trip_s >= SLOW_FOR_ESPTOOL_S and not self._is_advised:
@@ -149,7 +149,7 @@ class Rfc2217Client(SocketClient):
 
     async def _drive(self, steps: list[LineStep]) -> bool:
         levels = self.port.levels
-        # Where there are no lines, clients are humoured: pyserial would refuse to go on.
+        # Report success on a port with no control lines, or pyserial would refuse to go on.
         if levels is None or all(levels.after(step) == levels for step in steps):
             return True
         try:

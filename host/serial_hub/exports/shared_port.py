@@ -31,7 +31,7 @@ class Export(ABC):
     address: str
     """What a client opens."""
     user = ""
-    """As whom its clients write, since they have no login."""
+    """The user whose name its clients write under, since they have no login."""
 
     def __init__(self, shared: "SharedPort", kind: str, pacing: Pacing) -> None:
         self.shared = shared
@@ -56,7 +56,7 @@ class SharedPort:
         self.name = name
         self.owner = Client("hub", hub.settings, confined=False)
         self.keeper: Connection | None = None
-        """None while a configured port has yet to appear."""
+        """The connection that keeps the port open. None while a configured port is absent."""
         self.opener: Opener | None = None
         """Only a configured port has one. Such a port stays open without exports."""
         self.exports: list[Export] = []

@@ -94,12 +94,12 @@ class FlashJob:
         return written
 
     def _explain(self, error: EsptoolError, tunnel: Tunnel, timeouts: dict[str, float]) -> HubError:
-        """esptool sees only silence, and would have BOOT or the cable blamed for any of it."""
+        """Correct esptool's advice, which blames BOOT or the cable for a slow or lost link too."""
         address = self._port.address
         if outage := self._port.outage:
             return Disconnected(f"cannot flash {address}: {outage}; flash again when it is back")
         was_connecting = "Failed to connect" in error.cause
-        # Connecting survives some late answers, so only a chip that did answer clears BOOT.
+        # esptool retries its sync, so blame a delay for that only if the chip did answer.
         limit_s = timeouts.get("sync_timeout" if was_connecting and tunnel.is_synced else "timeout")
         if limit_s and (delay_s := tunnel.sender.longest_delay_s) > limit_s:
             advice = (

@@ -114,7 +114,7 @@ class Sender:
         return True
 
     async def _take_batch(self) -> Batch:
-        """Wait for the one before it."""
+        """Wait until the previous batch is confirmed, and start a new one."""
         if self._sending:
             await self._sending
         batch = self._batch
@@ -155,7 +155,7 @@ class Sender:
             )
 
     async def _next_packet(self) -> bytes:
-        """Or what the chip has printed instead, as when it crashes."""
+        """The chip's next packet, or what it has printed instead, as when it crashes."""
         while not (packet := PACKET.match(self._received)):
             if not END.startswith(self._received[:1]):
                 return bytes(self._received)

@@ -12,7 +12,7 @@ from serial_hub.errors import Denied
 class Access(msgspec.Struct):
     grant: Grant
     sources: frozenset[str] = frozenset()
-    """Whose logs and status it may read."""
+    """The sources whose logs and status it may read."""
     addresses: Mapping[str, str | None] = {}
     """What it may open, each with the source that must be there, where that is known. An address
     counts only as it is spelt here, so the hub follows no path and dials no host of the caller's.

@@ -16,7 +16,7 @@ class ByteQueue:
         self.start = self.end = 0
         self._pages = deque([bytearray(PAGE_BYTES)])
         self._last_page = self._pages[-1]
-        """It has the place of the next byte."""
+        """The next byte goes here."""
 
     def append(self, data: bytes) -> None:
         at = self.end % PAGE_BYTES
@@ -33,7 +33,7 @@ class ByteQueue:
         self.start = index
 
     def between(self, start: int, end: int) -> bytes:
-        """Those that it still has."""
+        """The bytes in that range that have not been dropped."""
         last_page_at = self.end - self.end % PAGE_BYTES
         if self.start <= start < end and last_page_at <= start < self.end:  # The usual case.
             return bytes(self._last_page[start - last_page_at : min(end, self.end) - last_page_at])

@@ -29,7 +29,7 @@ else:
 
 
 class ClockWatch:
-    """Looks whenever it is asked to, and once a second while it is running."""
+    """Compares the clocks at each `check`, and once a second while it is running."""
 
     def __init__(self, on_wake: Callable[[float], None], on_jump: Callable[[float], None]) -> None:
         self._on_wake = on_wake

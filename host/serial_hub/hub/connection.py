@@ -33,12 +33,13 @@ _MIN_WRITE_LIMIT_S = 1.0
 
 @dataclass(eq=False)
 class Client:
+    """A program that calls the hub, and what it may do."""
+
     name: str
-    """Of its program."""
     settings: Settings
     cwd: Path | None = None
     shared: bool = False
-    """Its connections have the common owner, and outlast it."""
+    """Its user's other clients may use its connections, and they stay open after it exits."""
     confined: bool = True
     """It may reach only the files that the user allows."""
     toolsets: tuple[str, ...] = ("core",)
@@ -49,7 +50,7 @@ class Client:
     only_keeps_open: bool = False
     """It keeps a reserved port open, and has no use for any particular settings."""
     is_standing: bool = False
-    """It opens what the hub keeps open from its start, whoever has reserved that."""
+    """It opens the ports that the hub exports or records from its start, even if reserved."""
     has_left: bool = False
     """It is gone, and its connections are kept a little longer for a successor."""
     access: Access | None = None
@@ -75,12 +76,13 @@ class Client:
 @dataclass(slots=True)
 class Reply:
     reader: Reader
-    """Starts at the barrier."""
+    """Starts where the request's first byte left."""
     asked_at: Position
     """Just before the request."""
     skipped: int
     """How many older bytes the connection had not read."""
     typists: list[str]
+    """Who has typed while the reply was awaited."""
 
     def fields(self) -> dict[str, object]:
         interrupted = {"interrupted_by": ", ".join(self.typists[:2])} if self.typists else {}
@@ -114,11 +116,11 @@ class Connection(PortUser):
         self.is_mid_frame = False
         """Whether `frames` left the cursor after a gap, or in an overlong frame."""
         self.turn = asyncio.Lock()
-        """Keeps the calls on this connection in order."""
+        """Keeps this connection's calls in order. Turns among writers are the lease's job."""
         self._opened_at_endpoint = client.endpoint
         self._bytes_in_before = port.recording.timeline.stored_bytes
         self._rx_dropped = 0
-        self._kept_leases = 0
+        self._lease_holds = 0
 
     @property
     def live_end(self) -> Position:
@@ -193,7 +195,7 @@ class Connection(PortUser):
         job, limits = self.job("request"), goal.limits
         limit_s = max(limits.timeout_ms / 1000, _MIN_WRITE_LIMIT_S)
         lease = self.port.lease
-        # Another's request may go unanswered for ANSWER_S.
+        # Wait at least as long as another writer's unanswered request keeps its turn.
         turn = job.take_turn(purpose, max(limit_s, ANSWER_S), data=request.data)
         await guarded(self.until_closed, turn)
         try:
@@ -260,12 +262,12 @@ class Connection(PortUser):
         """Hold the lease from call to call, until `release_lease` or the connection's end."""
         lease = self.port.lease
         await lease.acquire(self, purpose, patience_s, exclusive=True, behind_reservation=True)
-        self._kept_leases += 1
+        self._lease_holds += 1
 
     def release_lease(self) -> bool:
-        if not self._kept_leases:
+        if not self._lease_holds:
             return False
-        self._kept_leases -= 1
+        self._lease_holds -= 1
         self.port.lease.release()
         return True
 

@@ -93,7 +93,7 @@ class Hub:
         self.on_change()
 
     def kept(self, kind: type[K], client: Client | None = None) -> K:
-        """The client's one instance, closed when it leaves; with no client, the hub's."""
+        """The client's instance of `kind`, or else the hub's. It closes with its owner."""
         is_common = client is None or (client.shared and not client.access)
         instances = self._kept[None if is_common else client]
         if kind not in instances:
@@ -125,8 +125,8 @@ class Hub:
         return [each.name for each in others if not (each.owner and each.owner.only_keeps_open)]
 
     def port_at(self, address: str) -> Port | None:
-        """Blocks, to follow links."""
-        return self._port_named(address, _plain(address))
+        """Blocks, to resolve symlinks."""
+        return self._port_named(address, _resolved(address))
 
     def _port_named(self, *names: str) -> Port | None:
         ports = list(self.ports.values())  # Threads call this too, while ports come and go.
@@ -163,15 +163,15 @@ class Hub:
             raise Invalid(f"{request.address!a} is not printable text; link to it by a plain name")
         if access := client.access:
             access.require_port(request.address)
-        plain = await asyncio.to_thread(_plain, request.address)
+        resolved = await asyncio.to_thread(_resolved, request.address)
         self.require_allowed(client, request.address)
         if len(self.connections) >= MAX_CONNECTIONS:
             raise Busy(f"the hub has {MAX_CONNECTIONS} connections, its limit; close some")
         if access and access.grant.only_watches:
             return self._watch(client, access, request)
         # One at a time, so that parallel calls for one address share instead of colliding.
-        async with self._opening.setdefault(plain, asyncio.Lock()):
-            if port := self._port_named(request.address, plain):
+        async with self._opening.setdefault(resolved, asyncio.Lock()):
+            if port := self._port_named(request.address, resolved):
                 if access and not access.leads_to_own(request.address, port.source):
                     raise access.refusal(request.address)
                 async with self._changing[port.source]:
@@ -227,7 +227,7 @@ class Hub:
             refetches = is_endpoint(address) and link_type(address).records_alone
             log = await self.logs.open(source, address, "utf-8", refetches=refetches)
             try:
-                # Else closing would pass off a log that broke off as one that ended cleanly.
+                # Record the last hub's crash now, because closing marks the log as clean.
                 if not log.ended_cleanly:
                     log.add(unclean_stop(log.start_offset, records_alone=refetches))
                 log.add(Event(log.start_offset, kind, text, now_ms(), by))
@@ -236,7 +236,7 @@ class Hub:
 
     @contextlib.asynccontextmanager
     async def far_end(self, client: Client, source: str) -> AsyncIterator[Link | None]:
-        """The link to whatever keeps its own copy of a source's stream, if anything does."""
+        """The link to the bridge that keeps its own copy of a source's stream, or None."""
         if port := self.ports.get(source):
             yield port.link if port.link.records_alone else None
             return
@@ -256,9 +256,9 @@ class Hub:
     def require_allowed(self, client: Client, address: str) -> None:
         if not (self.settings.allow_ports or client.settings.allow_ports):
             return
-        names = [_plain(address)] if ".." in address else [_plain(address), address]
+        names = [_resolved(address)] if ".." in address else [_resolved(address), address]
         for allowed in (self.settings.allow_ports, client.settings.allow_ports):
-            patterns = [*allowed, *map(_plain, allowed)]
+            patterns = [*allowed, *map(_resolved, allowed)]
             if allowed and not any(fnmatch.filter(names, pattern) for pattern in patterns):
                 raise Denied(
                     f"{address} is not among the allowed ports ({', '.join(allowed)}); "
@@ -319,7 +319,7 @@ class Hub:
             for name, value in (request.settings | request.idle).items()
             if value != present[name]
         ]
-        if conflicts and not self._has_first_say(port, client):
+        if conflicts and not self._may_override_settings(port, client):
             users = ", ".join(each.name for each in self.connections_on(port))
             raise Conflict(
                 f"{port.link.address} is already open by {users}, and its {'; '.join(conflicts)}. "
@@ -340,7 +340,7 @@ class Hub:
             port.idle = replace(port.idle, **request.idle)
         return self._connect(port, client, request)
 
-    def _has_first_say(self, port: Port, client: Client) -> bool:
+    def _may_override_settings(self, port: Port, client: Client) -> bool:
         """Whoever has reserved a port opens it as if those who only watch were not there."""
         reservation = self.reservations.of(port.source)
         others = (c for c in self.connections_on(port) if not (c.owner and c.owner.only_keeps_open))
@@ -371,7 +371,7 @@ class Hub:
             while connection.release_lease():
                 pass
         async with self._changing[port.source]:
-            # A watcher holds no port open, or its leaving would be what drops DTR and RTS.
+            # Watchers keep no port open. Otherwise one could drop DTR and RTS by leaving.
             left = self.connections_on(port)
             is_unused = all(each.grant and each.grant.only_watches for each in left)
             if self.ports.get(port.source) is port and is_unused:
@@ -407,6 +407,6 @@ class Hub:
             port.note("clock_set", f"this computer's clock jumped by {by_s:+.0f} s")
 
 
-def _plain(address: str) -> str:
-    """An address with any links in it followed."""
+def _resolved(address: str) -> str:
+    """An endpoint as it is, or a path with its symlinks resolved."""
     return address if is_endpoint(address) else real_path(address)

@@ -15,9 +15,9 @@ from serial_hub.hub.user import PortUser
 
 # How long a call waits for its turn and for the link, unless it says otherwise.
 PATIENCE_S = 10.0
-# How long it waits for another writer to complete their input.
+# How long it waits for another writer to finish a half-typed line.
 TYPIST_WAIT_S = 2.0
-# A turn ends by the clock, so those who wait for one look this often.
+# Nothing signals that a turn has timed out, so waiting writers poll.
 _LOOK_EVERY_S = SILENCE_S / 4
 _JOB = Input(b"", "request")
 
@@ -98,10 +98,10 @@ class Lease:
         if not (exclusive or self._waiters) and self.is_clear_for(writer):
             self._hold = hold
             return
-        self._tell_of_loss(writer)
+        self._refuse_if_reservation_lost(writer)
         asked_at = time.monotonic()
-        # A caller is soon told of a typist, unless it is ready to queue for long. An export's
-        # client cannot be told.
+        # A half-typed line fails a call quickly, unless the call asked for a long wait. An export's
+        # client cannot be given an error, so it waits for as long as it may.
         typist_wait_s = max(TYPIST_WAIT_S, patience_s - PATIENCE_S) if behind_jobs else patience_s
         self._waiters.append(hold)
         try:
@@ -130,7 +130,7 @@ class Lease:
         self._hold.depth -= 1
         if self._hold.depth:
             return
-        if self._hold.exclusive:  # A job has read its own answers.
+        if self._hold.exclusive:  # The job has read its answers, so nobody need wait for them.
             self._turns.end()
         self._hold = None
         self._announce()
@@ -157,14 +157,16 @@ class Lease:
 
     def is_clear_for(self, writer: PortUser) -> bool:
         """The usual case, in which there is nothing to wait for or to refuse."""
-        is_free = not (self._hold or writer.grant or self._reservations.concern(self._source))
+        is_free = not (self._hold or writer.grant or self._reservations.affects(self._source))
         return is_free and self._turns.is_alone(writer)
 
     async def admit(self, writer: PortUser, keys: Input, typist_wait_s: float) -> None:
-        """Wait out a write in progress and another's line, but never a call's wait for a reply."""
+        """Wait until keys may be sent without the lease. They may interrupt a call's wait for its
+        reply, but not a write in progress or another writer's half-typed line.
+        """
         _refuse_watcher(writer)
         asked_at = time.monotonic()
-        self._tell_of_loss(writer)
+        self._refuse_if_reservation_lost(writer)
         while not (self.excludes(writer) or self.reserved_against(writer)):
             waited_s, hold = time.monotonic() - asked_at, self._hold
             is_writing = hold and hold.writer is not writer and hold.interrupted_by is None
@@ -182,8 +184,8 @@ class Lease:
             await self._await_change(_LOOK_EVERY_S)
         raise self.reserved_against(writer) or self.refusal()
 
-    def _tell_of_loss(self, writer: PortUser) -> None:
-        """Stop a user once who believes that the port is still theirs."""
+    def _refuse_if_reservation_lost(self, writer: PortUser) -> None:
+        """Fail the first write after a forced release, since its user may not know of that."""
         if losses := self._reservations.tell(writer.user, self._source):
             raise Busy(f"{losses[0]}; nothing was sent, so check the device before you go on")
 

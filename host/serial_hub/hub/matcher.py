@@ -27,7 +27,7 @@ class Matcher:
             else not sought.seeks_controls
         )
         self.groups: Groups | None = None
-        """Of a pattern's last match."""
+        """What the pattern captured in its last match."""
         self.restart()
 
     def restart(self, *, mid_line: bool = False) -> None:

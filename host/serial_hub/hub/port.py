@@ -43,7 +43,7 @@ class Port:
         self.charset = charset
         self.recording = recording
         self.device_start = recording.end if link.starts_afresh else 0
-        """What lies before this offset was printed by another device."""
+        """Earlier bytes came from another device, as each open of a sim:// port makes one."""
         self.asked_capacity: int | None = None
         """The `rx_buffer_size` that someone has asked for."""
         self.turns = Turns(link.source, recording)
@@ -117,7 +117,7 @@ class Port:
             await self.recording.timeline.changed()
 
     async def show_user(self, name: str) -> None:
-        """A bridge reconnects to learn the name. The user's next call is to find it back."""
+        """Tell a bridge who uses the port. That takes a reconnect, so wait until it is back."""
         if (telling := self.link.show_user(name)) and not self.outage:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_RENAME_LIMIT_S):
@@ -172,7 +172,7 @@ class Port:
         secret: bool = False,
         limits: Limits | None = None,
     ) -> tuple[int, asyncio.Future[Verdict] | None]:
-        """Write and log, under the lease. Returns the barrier and, given `limits`, the watch."""
+        """Write and log, under the lease. Returns the barrier, and the verdict on any `limits`."""
         write = Write(outgoing.data, writer, is_marked=secret)
 
         def on_start(offset: int, ts: int) -> None:
@@ -244,7 +244,9 @@ class Port:
             self.link.configure_on_return(settings)
 
     async def restore_levels(self, levels: Levels, writer: PortUser) -> bool:
-        """False if that must wait: a link returns with its last levels, which may hold a reset."""
+        """False if it failed for now. It is then retried in the background, because a link
+        reconnects with its last levels, which may hold the board in reset.
+        """
 
         async def attempt() -> bool:
             if self.levels != levels and not self.outage:
@@ -324,7 +326,7 @@ class Port:
 
 
 def unclean_stop(offset: int, *, records_alone: bool) -> Event:
-    """What is logged where the last hub died."""
+    """The event for a log that the last hub did not close. Only a bridge still has the bytes."""
     if records_alone:
         text = "the log broke off here, and may lack the last writes"
         return Event(offset, "unclean_stop", text, now_ms())

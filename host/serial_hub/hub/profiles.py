@@ -58,7 +58,7 @@ class Profiles:
         return existed
 
     def _read(self) -> dict[str, Any]:
-        """As a file that people edit: a name that stands twice would be lost at the next save."""
+        """Strictly, since people edit it: of two equal names, the next save would lose one."""
         try:
             with storage.open_to_read(self.path) as file:
                 text = file.read()

@@ -37,7 +37,7 @@ _LINE_LOOKBACK_BYTES = 64
 _LOG_STEP_BYTES = 1024 * 1024
 # What a record costs besides its bytes, so that a step of tiny ones is bounded too.
 _RECORD_BYTES = 64
-# A bridge's verdict can overtake the bytes that it speaks of.
+# A bridge can report the end of a wait before all of the wait's bytes have arrived.
 _CATCH_UP_LIMIT_S = 5.0
 _NO_END = Position(2**63)
 
@@ -56,7 +56,7 @@ class Goal(msgspec.Struct, frozen=True):
     """Makes it a plain read, which ends with what is there once that is enough."""
     ignore_ansi: bool = False
     at_crash: bool = False
-    """The caller watches for that, with `until`."""
+    """The wait ends at a crash, which the caller detects in `until`."""
     silence_from: int | None = None
     """Silence counts from the first byte after this offset, or else after the reader's."""
     until: Callable[[], bool] | None = None
@@ -74,23 +74,23 @@ class Goal(msgspec.Struct, frozen=True):
 
 
 class Reader:
-    """Inside `with`, memory keeps the bytes ahead of it."""
+    """A place in a port's timeline. Inside `with`, its unread bytes are kept in memory."""
 
     def __init__(
         self, port: Port, user: PortUser, start: Position | int, *, uses_log: bool
     ) -> None:
-        """Without `uses_log`, bytes that memory has dropped are a gap. Marks never are."""
+        """Without `uses_log`, bytes that memory has dropped are reported as a gap."""
         if isinstance(start, int):
             start = port.recording.timeline.at(start)
         self.start = self.position = min(start, port.recording.timeline.live_end)
         self.verdict: asyncio.Future[Verdict] | None = None
-        """A watch that the link has already begun, for the next wait."""
+        """Set if the link has already begun to time the next wait."""
         self.is_from_log = False
-        """Whether the last records were. The log has only one time for each line."""
+        """Whether the last records came from the log, which has only one time for each line."""
         self.gaps: list[Gap] = []
-        """Those that its waits have passed."""
+        """The gaps that its waits have passed."""
         self.groups: Groups | None = None
-        """Of the pattern that ended its last wait."""
+        """What the regular expression that ended its last wait captured."""
         self._link = port.link
         self._recording = port.recording
         self._timeline = port.recording.timeline
@@ -163,7 +163,7 @@ class Reader:
         return taken
 
     def take_piece(self, max_bytes: int) -> Piece | None:
-        """The next bytes or gap in memory, for one who needs no times, writes or events."""
+        """The next bytes or gap in memory, for a caller that needs no times, writes or events."""
         return self._next_in_memory(self._readable_end(), max_bytes)
 
     async def read(

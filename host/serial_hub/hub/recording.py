@@ -75,7 +75,7 @@ class _Backlog(_LogRecorder):
 
 
 class Recording(_LogRecorder):
-    """The Sink of a port's link."""
+    """Takes what a link captures, as its `Sink`, and feeds the timeline and the log."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class Recording(_LogRecorder):
         self.timeline = Timeline(log.start_offset, capacity)
         self.redactor = Redactor(log.add, self._on_release, windows)
         self.log_view = log_view
-        """Gives a view that has all before an offset."""
+        """Gives a view of the log that is complete up to an offset."""
         super().__init__(log.start_offset, self.record)
         self.outage: str | None = None
         self.before_receiving: Callable[[], None] = lambda: None
@@ -205,7 +205,7 @@ class Recording(_LogRecorder):
         return backlog
 
     async def output_since(self, offset: int, max_bytes: int) -> bytes:
-        """The latest output with nothing hidden, also from just before the port was opened."""
+        """The latest output, secrets included. It may reach back to before the port was opened."""
         backlog, start = self._backlog, max(offset, self.end - max_bytes)
         if backlog and backlog.is_nearly_complete:
             with contextlib.suppress(TimeoutError):

@@ -56,15 +56,15 @@ class Reservations:
             return None
         return Busy(f"{found}; you can watch, or queue with 'serial-hub reserve {source} --wait'")
 
-    def concern(self, source: str) -> bool:
-        """Whether a writer to that port may meet a `refusal`, or have a loss to be told of."""
+    def affects(self, source: str) -> bool:
+        """False if no reservation, present or ended by force, can stop a write to that port."""
         return source in self._by_source or bool(self._taken_away)
 
     def waiting_for(self, source: str) -> list[str]:
         return list(dict.fromkeys(each.user for each in self._waiters if source in each.sources))
 
     def tell(self, user: str, source: str | None = None) -> list[str]:
-        """What was taken away from a user. Each is told once."""
+        """A message for each of a user's reservations that was ended by force, given only once."""
         lost = [r for r in self._taken_away if r.user == user and source in (None, r.source)]
         if not lost:
             return []
@@ -170,7 +170,7 @@ class Reservations:
     def _grant(
         self, wanted: Sequence[Reservation], duration_ms: int | None
     ) -> asyncio.Task[list[Reservation]]:
-        """In force at once. The task stores it, and takes it back if that fails."""
+        """Put the reservations in force at once. The task saves them, or else undoes that."""
         now, granted, replaced = now_ms(), [], {}
         for asked in wanted:
             own = (r for r in self.all if r.source == asked.source and r.client is asked.client)
@@ -203,7 +203,7 @@ class Reservations:
         return asyncio.create_task(store())
 
     async def _expire(self, stored: list[Reservation]) -> None:
-        """Also keeps the file in step with what expires, and with who has been told."""
+        """End reservations when their time is up, and save the file whenever one is dropped."""
         while True:
             now = now_ms()
             self._taken_away = [r for r in self._taken_away if not r.until or r.until > now]

@@ -1,4 +1,4 @@
-"""See each write of a port on its way out, and have what is secret in it hidden."""
+"""Check each write for a secret, and hide the secret and its echo from the log and readers."""
 
 import asyncio
 import itertools
@@ -19,7 +19,7 @@ from serial_hub.logs.view import LogView
 # By then an echo has come from the bridge, or the link is known to be down.
 _SETTLE_S = 15.0
 _LOGGED_LOOK_BACK_BYTES = 1024
-_TOLD = "the device asked for a password, so this line is hidden from the log and from others"
+_NOTICE = "the device asked for a password, so this line is hidden from the log and from others"
 
 
 class Write(msgspec.Struct):
@@ -31,8 +31,7 @@ class Write(msgspec.Struct):
     answer: slice | None = None
     """The part that answers a prompt."""
     secret: Secret | None = None
-    is_news: bool = False
-    """It begins a secret line that the writer did not mark."""
+    begins_unmarked_secret: bool = False
     pending: PendingEcho | None = None
     barrier: int | None = None
     started_at: float = 0.0
@@ -62,7 +61,7 @@ class SecretGuard:
         if write.is_marked and (hidden := data.rstrip(b"\r\n")):
             write.starred = b"*" * len(hidden) + data[len(hidden) :]
             secret = Secret(writer)
-            # A single key is followed from where it is sent. Its letter is everywhere.
+            # A single key is not sought everywhere, since its letter occurs in any output.
             secret.seek_anywhere(hidden, DISTINCT_BYTES if write.answer else 2)
             is_entered = len(hidden) < len(data)
         elif write.answer and (hidden := data[write.answer]):
@@ -72,7 +71,7 @@ class SecretGuard:
             rest = b"".join(stars + e[len(hidden) :] if e.rstrip() == hidden else e for e in lines)
             write.starred = data[: write.answer.start] + stars + rest
             if prompts.answer is None or not self._answer or self._answer.sender is not writer:
-                self._answer, write.is_news = Secret(writer), True
+                self._answer, write.begins_unmarked_secret = Secret(writer), True
             secret, is_entered = self._answer, bool(rest)
             # Stars in place of a short password, such as the root of root@host, would reveal it.
             secret.seek_anywhere((prompts.answer or b"") + hidden, DISTINCT_BYTES)
@@ -88,13 +87,13 @@ class SecretGuard:
         write.secret = secret
 
     def log(self, write: Write, barrier: int, ts: int) -> None:
-        """The first byte is leaving."""
+        """Call this just as the write's first byte leaves."""
         name, shown = write.writer.name, write.starred or write.data
         write.barrier, write.started_at = barrier, time.monotonic()
         self._prompts.note_write(write.data if write.answer else shown, write.answer, barrier)
         self._recording.sent(Sent(barrier, shown, ts, name, write.is_hidden), write.writer)
-        if write.is_news:
-            self._recording.event("secret", _TOLD, ts, name)
+        if write.begins_unmarked_secret:
+            self._recording.event("secret", _NOTICE, ts, name)
 
     async def finish(self, write: Write, *, is_certain: bool) -> None:
         """`is_certain` says that no more of it can leave."""

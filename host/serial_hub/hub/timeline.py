@@ -83,7 +83,7 @@ class Timeline:
 
     @property
     def stored_bytes(self) -> int:
-        """How many have been appended."""
+        """How many bytes have ever been appended."""
         return self._data.end
 
     @property
@@ -91,7 +91,7 @@ class Timeline:
         return self._times[-1] if self._times else None
 
     def at(self, offset: int) -> Position:
-        """Before the marks at that offset, but not before an earlier opening's that end there."""
+        """The position before the marks at `offset`, but after those of an earlier opening."""
         return self._opened if offset == self._opened.offset else Position(offset)
 
     def append(self, data: bytes, ts: int) -> None:
@@ -148,7 +148,7 @@ class Timeline:
         return Chunk(offset, self._data.between(first, first + count)), Position(offset + count)
 
     def bytes_between(self, start: int, end: int) -> bytes:
-        """Those in memory, with no secret hidden and the gaps left out."""
+        """The bytes that are in memory, with no secret hidden and the gaps left out."""
         if not self._gaps:  # Every write asks, so the usual case is one slice.
             skipped = self.end - self._data.end
             return self._data.between(start - skipped, end - skipped)

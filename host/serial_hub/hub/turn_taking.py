@@ -19,7 +19,7 @@ from serial_hub.hub.user import PortUser
 ANSWER_S = 3.0
 # The silence that ends an answer: about twice the 16 ms for which an FTDI adapter holds bytes.
 SILENCE_S = 0.03
-# After such a pause, a writer is no longer taken to be about to go on.
+# A writer that pauses for this long in the middle of its input is taken to have stopped.
 PAUSE_S = {"keys": 10.0, "upload": 10.0, "write": 0.5, "request": 0.5}
 _ANSWER_SAMPLE_BYTES = 1024
 _TURNS_REMEMBERED = 4096
@@ -38,7 +38,7 @@ class WriterTurn(msgspec.Struct, eq=False):
     heard_at: float = 0.0
     ends_by: float = float("inf")
     lasts_until: float = 0.0
-    """Whatever arrives: a request was repeated, so a second answer may follow the first."""
+    """Set for a repeated request, whose turn stays open because it may be answered twice."""
     is_answered: bool = False
     is_attended: bool = True
     """Its call is still writing, or reading the answer."""
@@ -60,6 +60,8 @@ class Writing(msgspec.Struct):
 
 
 class Turns:
+    """A port's recent turns, and the line that its writers have left unfinished."""
+
     def __init__(self, source: str, recording: Recording) -> None:
         self._source = source
         self._recording = recording
@@ -68,7 +70,7 @@ class Turns:
         self._line_at = 0.0
         self._line_interruption = recording.next_interruption
         self._adapter_echoes = True
-        """Until an answer shows otherwise. Many RS-485 adapters hear their own requests."""
+        """Assumed until an answer disproves it, as many RS-485 adapters hear their own requests."""
 
     def is_alone(self, writer: PortUser) -> bool:
         """The usual case: no other writer has a turn or a line, so nothing holds this one up."""
@@ -98,8 +100,8 @@ class Turns:
             )
         if sending.discards_line or sending.is_binary or not sending.data:
             return None
-        # Text with no echo may be a whole command, so more of the like may follow it. So may
-        # one program's bytes follow the last one's through a loopback plug.
+        # Text that was not echoed may have been a whole command, so it blocks only a line end. The
+        # same goes for an echo of a program that has left, which may come from a loopback plug.
         is_a_line = line.was_echoed and (not author.closed or "keys" in (line.kind, sending.kind))
         if is_a_line or sending.ends_line:
             return Busy(
@@ -138,7 +140,7 @@ class Turns:
         self._line, self._line_interruption = line, self._recording.next_interruption
 
     def line_to_keep(self) -> UnfinishedLine | None:
-        """The device still has it after the port closes. This copy holds on to no connection."""
+        """The unfinished line, for the port's next opening. It refers to no connection."""
         if (line := self.unfinished_line()) is None:
             return None
         authors = tuple(PortUser(each.name, "", closed=True) for each in line.authors)
@@ -249,7 +251,7 @@ class Turns:
         return max(ends_at, turn.lasts_until)
 
     def _is_answered(self, turn: WriterTurn) -> bool:
-        """An echo is no answer."""
+        """Whether the device has sent an answer, and not just an echo."""
         request, heard = turn.sent.data, self._received_from(turn.barrier)
         if len(heard) == _ANSWER_SAMPLE_BYTES:
             return True
@@ -270,6 +272,6 @@ class Turns:
 
 
 def _wants_answer(writer: PortUser | None, sent: Input) -> bool:
-    """A frame's answer needs the bus, even if nobody is left to read it."""
+    """A binary request does even after its sender has left, as the answer occupies the bus."""
     is_unheard = writer is not None and writer.has_left and not sent.is_binary
     return sent.kind in ("request", "upload") and not is_unheard

@@ -14,12 +14,12 @@ class PortUser:
         """As logs and refusals show it, such as `ada (term)`."""
         self.user = user
         self.grant: Grant | None = None
-        """Of the limited key that it came with."""
+        """What it may do, if it came with a limited key."""
         self.charset = charset
         self.bytes_out = 0
         self.wrote_at = 0.0
         self.pause_ms = 0
-        """What its pacing asks for after its last write, also if the next is in another job."""
+        """The pause that is due before its next write, even if that is in another job."""
         self.closed = closed
         self.has_left = False
         """Its program has gone, so what is still to be sent for it awaits no answer."""

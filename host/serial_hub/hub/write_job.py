@@ -22,7 +22,7 @@ from serial_hub.links.pacing import Pacing
 _PART_S = {"keys": 0.2, "write": 0.5, "request": 2.0, "upload": 2.0}
 
 Sending = tuple[int, asyncio.Future[Verdict] | None]
-"""A write's barrier, and the watch for its reply."""
+"""A write's barrier, and the verdict on the wait for its reply."""
 
 
 class WriteJob:
@@ -85,7 +85,7 @@ class WriteJob:
     async def take_turn(
         self, purpose: str, patience_s: float, *, exclusive: bool = False, data: bytes | None
     ) -> None:
-        """The halves of `turn`, for one that does not fit a block."""
+        """As `turn`, where a `with` block does not fit. Call `end_turn` afterwards."""
         lease, user = self._port.lease, self._user
         if self._is_export and data is None and user.pause_ms:
             await self._pause()  # A change of settings must not overtake a slow device either.

@@ -116,6 +116,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The offset at which a wait ended, and why."""
+
     end: int
     reason: str
 
@@ -260,10 +262,10 @@ class Link(ABC):
     async def send_break(self, duration_ms: int, deadline: float) -> None: ...
 
     async def retry(self, found: "Link | None") -> None:  # noqa: B027
-        """A user wants this port during an outage, and may have `found` it at another address."""
+        """Called on an `open` during an outage, which may have `found` the UART elsewhere."""
 
     def show_user(self, name: str) -> asyncio.Future[None] | None:
-        """Say for whom the port is open, where other hubs can ask. Gives the work still to do."""
+        """Name the port's user to other hubs that ask. Returns a future if that takes a while."""
         return None
 
     def woke(self) -> None:

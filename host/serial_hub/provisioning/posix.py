@@ -44,7 +44,7 @@ class RunningBridge:
 @dataclass(frozen=True)
 class Dial:
     changes: Changes = field(repr=False)
-    """To the record, which is where the program finds its server and its login."""
+    """Changes to the record, in which the program finds its server and its login."""
     hub_listens: Endpoint | None = None
 
 

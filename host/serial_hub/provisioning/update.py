@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from serial_hub.bridge.codec import MAX_DATA_BYTES, Message, Op
-from serial_hub.bridge.inspection import visiting
+from serial_hub.bridge.inspection import unclaimed_session
 from serial_hub.bridge.session import LinkLostError, Session
 from serial_hub.errors import HubError, Invalid, TimedOut, Unsupported
 from serial_hub.esptool import Progress
@@ -33,7 +33,7 @@ async def update(
     is_for_board = image.is_for_esp(firmware)
     identity = image.app_hash(firmware, subject) if is_for_board else digest
 
-    async with visiting(name) as session:
+    async with unclaimed_session(name) as session:
         before = session.hello
         if Op.UPDATE_BEGIN not in before["ops"]:
             raise Unsupported(f"bridge {name} takes no updates over its link; update it in place")
@@ -91,7 +91,7 @@ async def _await_verdict(name: str, old_boot: int) -> tuple[Message, Message]:
     """HELLO and STATUS of the first new boot that is not on trial. The HELLO ends a trial."""
     while True:
         with contextlib.suppress(LinkLostError):
-            async with visiting(name) as session:
+            async with unclaimed_session(name) as session:
                 while session.hello["boot"] != old_boot:
                     if not (status := await session.ask(Op.STATUS)).get("trial"):
                         return session.hello, status

@@ -39,7 +39,7 @@ class _Congestion:
 
     def on_arrived(self, size: int, in_flight_bytes: int) -> None:
         """It doubles in each round trip until the first loss, and then gains a segment in each."""
-        if 2 * in_flight_bytes >= self.window_bytes:  # Otherwise, it has not been put to the test.
+        if 2 * in_flight_bytes >= self.window_bytes:  # A window that is not used must not grow.
             step = math.ceil(size * _MAX_DATA_BYTES / self.window_bytes)
             self.window_bytes += step if self._has_lost else size
 

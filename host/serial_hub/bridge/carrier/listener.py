@@ -1,7 +1,7 @@
 """Bridges that dial this computer over WebSocket.
 
 The first process that wants one listens. Another, such as `bridge status` beside a hub, finds the
-port taken and comes as a guest: the listener joins its WebSocket to a new stream.
+port taken and dials it instead: the listener joins that WebSocket to a new stream.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from serial_hub.bridge.carrier import websocket
 from serial_hub.bridge.carrier.meeting_place import MeetingPlace
 from serial_hub.bridge.carrier.mux import Mux
 from serial_hub.bridge.carrier.stream import CONNECT_LIMIT_S, CarrierError, Joint, cause_of
-from serial_hub.bridge.carrier.unproved import Unproved, Visitor
+from serial_hub.bridge.carrier.unauthenticated import IncomingConnection, Unauthenticated
 from serial_hub.bridge.endpoint import HUB_LISTENS, Endpoint, host_and_port
 from serial_hub.errors import Denied, kind_of
 
@@ -51,9 +51,9 @@ async def open_stream(place: Endpoint) -> asyncio.Transport:
             "open it by its name"
         )
     listener = await _Listener.at(place)
-    if listener.is_guest:
+    if listener.is_port_taken:
         with contextlib.suppress(ConnectionRefusedError):  # The port has become free.
-            return await listener.visit(known[0])
+            return await listener.open_through_owner(known[0])
         listener = await _Listener.at(place)
     return await listener.open(name)
 
@@ -75,12 +75,12 @@ class _Link:
 class _Listener(MeetingPlace):
     def __init__(self, place: Endpoint) -> None:
         super().__init__(place)
-        self.is_guest = False
+        self.is_port_taken = False
         self._address = host_and_port(place.host, place.port)
         self._links: defaultdict[str, list[_Link]] = defaultdict(list)
         """For each bridge, in the order in which to try them."""
         self._dialled = asyncio.Condition()
-        self._unproved = Unproved()
+        self._unauthenticated = Unauthenticated()
 
     async def open(self, name: str) -> asyncio.Transport:
         links = self._links[name]
@@ -94,7 +94,7 @@ class _Listener(MeetingPlace):
         links.append(links.pop(links.index(link)))
         return link.mux.open()
 
-    async def visit(self, known: pairing.Pairing) -> asyncio.Transport:
+    async def open_through_owner(self, known: pairing.Pairing) -> asyncio.Transport:
         host = replace(self.place.from_here, scheme="ws", path="")
         shown = ticket(known.token, websocket.ONE_STREAM)
         headers = {_NAME_HEADER: known.name, _TICKET_HEADER: shown}
@@ -120,7 +120,7 @@ class _Listener(MeetingPlace):
                 self._serve,
                 self.place.host,
                 self.place.port,
-                create_connection=functools.partial(Visitor, self._unproved),  # type: ignore[arg-type]
+                create_connection=functools.partial(IncomingConnection, self._unauthenticated),  # type: ignore[arg-type]
                 subprotocols=list(_TICKET_PREFIXES),
                 process_response=self._admit,
                 compression=None,
@@ -138,7 +138,7 @@ class _Listener(MeetingPlace):
                     f"cannot listen for bridges on {self._address}: {cause_of(error)}; choose "
                     f"another place with 'bridge import --address {HUB_LISTENS}://HOST:PORT'"
                 ) from None
-        self.is_guest = server is None
+        self.is_port_taken = server is None
         try:
             yield
         finally:
@@ -158,7 +158,7 @@ class _Listener(MeetingPlace):
         tickets = [ticket(each.token, subprotocol) for each in _expected(name, self.place)]
         if not (shown.isascii() and any(hmac.compare_digest(shown, each) for each in tickets)):
             return connection.respond(HTTPStatus.FORBIDDEN, "This hub does not expect it.\n")
-        self._unproved.discard(connection)
+        self._unauthenticated.discard(connection)
         return None
 
     async def _serve(self, connection: ServerConnection) -> None:
@@ -169,9 +169,9 @@ class _Listener(MeetingPlace):
             return
         with contextlib.suppress(CarrierError):
             to_bridge = await self.open(name)
-            to_guest = websocket.WebSocketStream(connection)
-            Joint.between(to_bridge, to_guest)
-            await to_guest.carrying
+            to_process = websocket.WebSocketStream(connection)
+            Joint.between(to_bridge, to_process)
+            await to_process.carrying
 
     async def _serve_bridge(self, name: str, connection: ServerConnection) -> None:
         outbox: asyncio.Queue[bytes | None] = asyncio.Queue()

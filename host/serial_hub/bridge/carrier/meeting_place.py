@@ -14,7 +14,7 @@ _LINGER_S = 30.0
 
 
 class MeetingPlace(ABC):
-    """Its own task connects while anyone waits, so that many bridges make only one attempt."""
+    """One task connects and retries for all who wait, so many bridges make only one attempt."""
 
     _running: ClassVar[dict[tuple[asyncio.AbstractEventLoop, str], "MeetingPlace"]] = {}
 
@@ -30,7 +30,7 @@ class MeetingPlace(ABC):
 
     @classmethod
     async def at(cls, place: Endpoint) -> Self:
-        """Once it is up. Raises what the next attempt fails with."""
+        """The shared instance for `place`, once it is up. Raises if the next attempt fails."""
         key = asyncio.get_running_loop(), place.server
         if key not in cls._running:
             cls._running[key] = cls(place)
@@ -46,7 +46,7 @@ class MeetingPlace(ABC):
 
     @abstractmethod
     def _connected(self) -> contextlib.AbstractAsyncContextManager[None]:
-        """Sets `_lost` when it fails later on."""
+        """Connect or listen for as long as the block lasts, and set `_lost` if that fails."""
 
     @abstractmethod
     def _is_in_use(self) -> bool: ...

@@ -96,7 +96,7 @@ class Redactor:
         self._release()
 
     def flush(self) -> None:
-        """No echo goes on past this point."""
+        """Release all that is held back, where no echo can continue, as at a gap."""
         self._give_up(lambda secret: True)
         self._context = b""
 

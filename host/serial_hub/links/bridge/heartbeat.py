@@ -23,8 +23,8 @@ class Heartbeat:
         self._beat()
 
     def ride_along(self) -> None:
-        """Another request is leaving, which shows the bridge that the hub is there. A beat waits
-        to share such a message, because a fleet's hub pays for each one.
+        """Call this as another request leaves. The next beat is put off, or sent along with it,
+        because with many bridges each separate message costs the hub much CPU.
         """
         if self._loop.time() - self._asked_at >= HEARTBEAT_S:
             self._beat()

@@ -60,8 +60,8 @@ class BridgeLink(Link):
         self._settings_in_doubt = False
         self._loop = asyncio.get_running_loop()
         self._epoch = secrets.randbits(63) + 1
-        self._memory: tuple[int, int] | None = None
-        """The bridge's `boot` and `epochs`. If they change, it has forgotten our effects."""
+        self._boot_and_epochs: tuple[int, int] | None = None
+        """From the bridge's HELLO. If they change, it has forgotten our effects."""
         self._effects = Effects(lambda: self._capture.events_known if self._capture else 0)
         self._capture: Capture | None = None
         self._keeper: asyncio.Task[None] | None = None
@@ -82,7 +82,7 @@ class BridgeLink(Link):
         self._sink = sink
         try:
             hello = await self._claim(self._session)
-        except RefusedError as refusal:  # As its kind, so that callers can wait out a Busy.
+        except RefusedError as refusal:  # Raise its code's own class, so that callers catch a Busy.
             raise refusal.reworded(str(refusal)) from None
         if not hello["up"]:
             raise Disconnected(f"cannot open {self.address}: its device is unplugged; plug it in")
@@ -230,7 +230,7 @@ class BridgeLink(Link):
     def _setup_effects(self) -> list[Effect]:
         """Bring the UART to the port's settings and levels."""
         hello = self._session.hello
-        self._memory = hello["boot"], hello["epochs"]
+        self._boot_and_epochs = hello["boot"], hello["epochs"]
         self.awaits_answers = hello.get("after") is True
         effects = [self._settings_effect()]
         if self.levels and hello["lines"] and self.levels != Levels(hello["dtr"], hello["rts"]):
@@ -296,7 +296,7 @@ class BridgeLink(Link):
             raise Conflict(f"{self.address} is now bridge {session.pairing.name}, not {known.name}")
         self._session = session
         hello = await self._claim(session)
-        if (hello["boot"], hello["epochs"]) != self._memory:
+        if (hello["boot"], hello["epochs"]) != self._boot_and_epochs:
             # The bridge restarted or served another hub, so the device's state is unknown.
             self._effects.abandon("it restarted or changed hands; check the device and try again")
             self._effects.submit(self._setup_effects())

@@ -149,7 +149,7 @@ class LocalLink(DirectLink):
             try:
                 await transport.send(data)
                 if not device.is_pty:
-                    await self._see_out(device, due)
+                    await self._await_departure(device, due)
                     transport.raise_if_closed()
             finally:
                 outgoing.written = (outgoing.written or 0) + transport.sent - before
@@ -158,13 +158,14 @@ class LocalLink(DirectLink):
                 outgoing.written = None  # Some of it went down with the adapter's buffer.
             raise Disconnected(f"{self.address} failed: {_cause(error)}") from None
 
-    async def _see_out(self, device: SerialDevice, due: float) -> None:
-        """The driver has passed on bytes that, at their baud rate, are gone by `due`."""
+    async def _await_departure(self, device: SerialDevice, due: float) -> None:
+        """Wait for the adapter to send what it took from the driver, which takes until `due`."""
         now = time.monotonic()
         self._idle_at = min(due, now + self.settings.seconds_on_line(_FIFO_BYTES))
         if device.driver and self._port.vid and now - due > _HELD_AFTER_S:
             await asyncio.sleep(_HANG_UP_DELAY_S)
-        # A board with USB of its own may have no line, so only what would cut the bytes off waits.
+        # A native USB board may ignore its baud rate, so its writes do not wait. Closing it, or
+        # changing its lines or settings, still does.
         if device.driver not in (None, "cdc_acm"):
             await self._await_idle_line()
 

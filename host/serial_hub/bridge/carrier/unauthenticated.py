@@ -11,7 +11,7 @@ MAX_PEERS = 128
 MAX_REQUEST_BYTES = 32 * 1024  # A proxy adds headers of its own.
 
 
-class Unproved:
+class Unauthenticated:
     """A newcomer always gets in, because to refuse it would let idle peers shut a bridge out.
 
     Whichever address has the most connections loses its oldest. So a bridge, which shows its
@@ -36,20 +36,20 @@ class Unproved:
         self._origins.pop(connection, None)
 
 
-class Visitor(ServerConnection):
-    """It is among the unproved until it ends, or the listener takes it out."""
+class IncomingConnection(ServerConnection):
+    """Counts as unauthenticated until it ends, or the listener has accepted its ticket."""
 
-    def __init__(self, unproved: Unproved, *arguments: Any, **options: Any) -> None:
+    def __init__(self, unauthenticated: Unauthenticated, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._unproved = unproved
+        self._unauthenticated = unauthenticated
         self._request_bytes = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._unproved.add(self)
+        self._unauthenticated.add(self)
 
     def data_received(self, data: bytes) -> None:
-        if self in self._unproved:
+        if self in self._unauthenticated:
             self._request_bytes += len(data)
         if self._request_bytes > MAX_REQUEST_BYTES:
             self.transport.abort()
@@ -57,7 +57,7 @@ class Visitor(ServerConnection):
             super().data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._unproved.discard(self)
+        self._unauthenticated.discard(self)
         super().connection_lost(exc)
 
 
