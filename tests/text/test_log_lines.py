@@ -61,6 +61,7 @@ def test_adjoining_ranges_give_each_byte_once(data, step, seq):
 
 words = st.sampled_from(["ab", "c", "-", "é"])
 controls = ["\x1b[1m", "\x1b[K", "\b", "\x1b[1D", "\x1b[2D\x1b[J", "\x1b[8D\x1b[J", "\x1b]0;t\a"]
+controls += ["\x1b[m\x0f", "\x1b[1K"]
 
 
 @given(st.lists(words | st.sampled_from(controls)).map("".join))
@@ -83,6 +84,17 @@ def test_what_a_search_learns_of_a_partition_lapses_when_it_grows(tmp_path):
             return list(Partition(file, path.name, file.tell()).select(range(1), Wanted(["panic"])))
 
     assert (blocks_with_panic([whole]), blocks_with_panic(divided)) == ([], [0])
+
+
+def test_readings_with_a_control_character_are_rows_but_a_binary_frame_is_whole():
+    def rows(data, step=4096):
+        return [entry.line for entry in Log(data, step).paged()]
+
+    assert rows(b"\x02net 1.0 kg\r\x02net 2.0 kg\r") == ["\x02net 1.0 kg", "\x02net 2.0 kg"]
+    assert rows(b"\x00net 1.0 kg\rnet 2.0 kg\r") == ["\x00net 1.0 kg", "net 2.0 kg"]
+    assert rows(b"\x00Connecting.... done\n", 11) == ["\x00Connecting.... done"]
+    assert rows(b"\x02frame 1\x03\x02frame 2\x03", 9) == ["\x02frame 1\x03", "\x02frame 2\x03"]
+    assert rows(b"\x01\x03\x02\r\x05AB") == ["\x01\x03\x02\r\x05AB"]
 
 
 def test_an_overlong_line_is_searched_across_its_parts():

@@ -10,6 +10,7 @@ from serial_hub.text.patterns import Pattern
 
 ESP = b"\x1b[0;31mE (412) pump: no pressure\x1b[0m\r\n"
 SYSTEMD = b"[\x1b[31mFAILED\x1b[0m] Could not start \x1b[1mpump\x1b[0m.\r\n"
+VT102 = b"\x1b[1mpump\x1b[m\x0f ok\r\n"
 SCALE = b"net 1.0 kg\rnet 2.0 kg\rnet 3.0 kg\r"
 PROMPT = b"\x1b[1;32muart:~$ \x1b[m"
 ZEPHYR = PROMPT + b"\x1b[8D\x1b[J[00:00:01.000,000] <inf> main: up\x1b[0m\r\n" + PROMPT
@@ -25,6 +26,9 @@ ZEPHYR = PROMPT + b"\x1b[8D\x1b[J[00:00:01.000,000] <inf> main: up\x1b[0m\r\n" +
         ("abc\b\b\x1b[1P", "ac"),
         ("load 50%\x1b[3D75%", "load 75%"),
         ("> \x1b[2K\x1b[Gboot\r\n> ", "boot\r\n> "),
+        ("> \x1b[1Kboot", "boot"),
+        ("\x1b[1mpump\x1b[m\x0f ok", "pump ok"),
+        ("\x1b[1mpump\x1b[m\x0f oj\bk", "pump ok"),
         ("\x1b]0;title\aroot# ", "root# "),
     ],
 )
@@ -45,6 +49,9 @@ def test_colours_are_kept_as_styles_and_other_controls_are_spelt_out():
         (ESP, r"\x1b\[0;31m", b"31m"),
         (ESP, b"\x1b[0m", b"\x1b[0m"),
         (ESP, b"31", None),
+        (VT102, r"^pump ok$", b"ok"),
+        (VT102, r"\x0f", b"\x0f"),
+        (VT102, b"\x0f", b"\x0f"),
         (SYSTEMD, b"start pump", b"pump"),
         (SCALE, r"^net 2\.0 kg$", b"2.0 kg"),
         (SCALE, r"^net 2\.0 kg\r", b"2.0 kg\r"),

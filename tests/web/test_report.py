@@ -129,3 +129,9 @@ def test_the_command_reports_a_smoke_run_and_a_single_test(home, agent, device, 
     assert "02 08 00 f5" in path.read_text()
     made = json.loads(home.run("report", source, "--since", "1h", "--seq-to", "2", "--json").stdout)
     assert made["entries"] == 2
+
+
+def test_a_line_that_was_edited_with_backspaces_is_text():
+    timeline, line = Timeline("port"), "$ lxx\b \b\b \bs"
+    timeline.add(Entry(1, 0, "port", "rx", 0, line, line.encode().hex(), len(line)))
+    assert "<td>$ ls" in timeline.render()[0]

@@ -13,7 +13,15 @@ from msgspec.structs import replace
 
 from serial_hub.logs.lines import CUTS, MAX_LINE_BYTES
 from serial_hub.logs.records import Entry
-from serial_hub.text.lines import AFTER_BARE_CR, START_OVER, is_binary, shown
+from serial_hub.text.lines import (
+    AFTER_BARE_CR,
+    START_OVER,
+    is_binary,
+    is_mostly_binary,
+    readable,
+    shown,
+)
+from serial_hub.text.printable import inert
 
 MAX_TYPING_PAUSE_MS = 10_000
 MAX_PARTS = 8192
@@ -70,7 +78,7 @@ class Joiner:
         self.typed = [] if line is self.typed else self.typed
 
     def _split(self, entry: Entry) -> Iterator[Entry]:
-        if "\r" not in entry.line or (self._across != "anything" and is_binary(entry.line)):
+        if "\r" not in entry.line or (self._across != "anything" and is_mostly_binary(entry.line)):
             yield entry
             return
         chunks, offset = _AFTER_BARE_CR.split(bytes.fromhex(entry.hex)), entry.offset
@@ -96,7 +104,8 @@ class Joiner:
         # A search meets an overlong line a block at a time, and bounds it by itself.
         if self._across == "keys" and part.end - self.received[0].offset > self._max_bytes:
             return False
-        if self._across != "anything" and is_binary(last.line + part.line):
+        # Text may start with one stray byte, or with STX.
+        if self._across != "anything" and is_binary((last.line[1:] or last.line) + part.line):
             return False
         # A CR ends only a line that shows something, and more CRs and an LF are the same ending.
         return (
@@ -145,6 +154,11 @@ def text_of(entry: Entry) -> str:
     """In the character set that its port had, with its line ending."""
     tail = bytes.fromhex(entry.hex[-32:])
     return entry.line + tail[len(tail.rstrip(b"\r\n")) :].decode()
+
+
+def one_line(entry: Entry) -> str:
+    """For a listing. The line endings in a write or in binary data must not pass for new rows."""
+    return readable(entry.line).replace("\n", r"\r") if entry.dir == "rx" else inert(entry.line)
 
 
 def is_key(entry: Entry) -> bool:

@@ -16,6 +16,7 @@ from serial_hub.logs.records import Entry
 from serial_hub.operations.incidents import Happened
 from serial_hub.reports import incidents, markup
 from serial_hub.reports.activity import Activity
+from serial_hub.text.lines import is_binary, is_mostly_binary
 
 # For the two ends together.
 MAX_ROWS = 5000
@@ -31,7 +32,6 @@ _ROW_MARKUP_BYTES = 128
 
 _LINE_CHANGES = {"reset", "lines", "break", "reconfigured", "flash"}
 _PROBLEMS = re.compile(r"gap|disconnected|line_error|unclean_stop|dropped|refused|.*_failed")
-_NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f\ufffd]")
 _FILTERS = {"rx": "Received", "tx": "Sent", "event": "Events", "hex": "Hex"}
 
 
@@ -230,8 +230,8 @@ def _data(entry: Entry) -> str:
     pairs = markup.text(" ".join(re.findall("..", entry.hex)))
     rest = entry.bytes - MAX_SHOWN_BYTES
     more = f' <span class="control">and {rest:,} bytes more</span>' if rest > 0 else ""
-    dotted, unreadable = _NOT_TEXT.subn("·", entry.line)
-    if unreadable > len(dotted) / 5:
+    if is_mostly_binary(entry.line):
+        dotted = "".join(c if c.isprintable() and c != "\ufffd" else "·" for c in entry.line)
         return f'{by}{pairs}{more}  <span class="faint">{markup.text(dotted)}</span>'
-    classes = "faint" if unreadable else "faint hex"
+    classes = "faint" if is_binary(entry.line) else "faint hex"
     return f'{by}{markup.coloured(entry.line)}{more}<div class="{classes}">{pairs}</div>'

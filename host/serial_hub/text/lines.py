@@ -12,25 +12,27 @@ from collections.abc import Iterable
 from serial_hub.text.printable import inert
 
 _STRING = r"\x1b[\]PX^_][^\x07\x1b\r\n]*(?:\x07|\x1b\\)"
-_SEQUENCE = rf"\x1b\[[0-?]*[ -/]*[@-~]|{_STRING}|\x1b[ -/]*[0-~]"
+# With TERM=vt102 or linux, the sequence that resets the colours has a shift-in (0x0f) after it.
+_SEQUENCE = rf"\x1b\[[0-?]*[ -/]*[@-~]\x0f?|{_STRING}|\x1b[ -/]*[0-~]"
 # Zephyr's shell removes its prompt by moving back over it and erasing the rest of the screen.
-_START_OVER = r"\x1b\[(?:(?:[4-9]|[1-9]\d{1,3})D\x1b\[J|[01]?G|2K)"
+_START_OVER = r"\x1b\[(?:(?:[4-9]|[1-9]\d{1,3})D\x1b\[J|[01]?G|[12]K)"
 # These four are compiled on first use, because short commands import this module.
 _EXTENDED_COLOUR = r"(?<!\d)[345]8;(?:5;\d*|2;\d*;\d*;\d*)"
 _TOKEN = (
-    rf"(?s)(?P<over>{_START_OVER})|\x1b\[(?P<colours>[0-9;:]*)m|(?P<string>{_STRING})"
+    rf"(?s)(?P<over>{_START_OVER})|\x1b\[(?P<colours>[0-9;:]*)m\x0f?|(?P<string>{_STRING})"
     rf"|\x1b\[(?P<count>\d{{0,4}})(?P<edit>[CDJKP])|(?P<hidden>{_SEQUENCE})|\x08|.[^\x1b\x08]*"
 )
 _STARTED_OVER = rf"(?<![^\r\n])[^\r\n]*(?:{_START_OVER})"
 _ENDING_CRS = r"(?<=[^\r\n])\r+\n?"
 
 _ROW = re.compile(r"[^\r\n]+")
+_UNREADABLE = re.compile(r"[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f\ufffd]")
 _NOT_TEXT = re.compile(r"[\x00-\x06\x10-\x1a\x1c-\x1f\ufffd]")
 
 _ANSI = re.compile(_SEQUENCE)
 ANSI_BYTES = re.compile(_SEQUENCE.encode())
 START_OVER = re.compile(_START_OVER)
-MOVES_BACK = re.compile(r"\x08|\x1b\[(?:\d*D|[01]?G|2K)")
+MOVES_BACK = re.compile(r"\x08|\x1b\[(?:\d*D|[01]?G|[12]K)")
 AFTER_BARE_CR = re.compile(r"(?<=\r)(?=[^\r\n])")
 
 Run = tuple[str, str]
@@ -115,9 +117,15 @@ class CrAsNewLine:
 
 
 def is_binary(text: str) -> bool:
+    """Whether it has any character that text does not."""
     return _NOT_TEXT.search(text) is not None
+
+
+def is_mostly_binary(text: str) -> bool:
+    """Unlike `is_binary`, false for text with a little noise, or with STX before each line."""
+    return len(_UNREADABLE.findall(text)) > len(text) / 5
 
 
 def seeks_text(literal: str) -> bool:
     """Whether to look for it in what is shown. Otherwise it can only be in the bytes."""
-    return not (is_binary(literal) or "\x1b" in literal or "\x08" in literal)
+    return not (is_binary(literal) or any(control in literal for control in "\x1b\x08\x0f"))

@@ -9,7 +9,7 @@ import msgspec
 
 from serial_hub.cli.console import diagnose, inert
 from serial_hub.cli.log.sources import Backtraces
-from serial_hub.logs.joining import text_of, whole
+from serial_hub.logs.joining import one_line, text_of, whole
 from serial_hub.logs.merging import merged_lines
 from serial_hub.logs.reading import Batch
 from serial_hub.logs.records import MARKS, Entry
@@ -28,10 +28,8 @@ def write_text(
         moment = datetime.fromtimestamp(entry.ts / 1000).isoformat(" ", "milliseconds")
         source = f" {entry.conn}" if with_source else ""
         by = f"{entry.by}: " if entry.by else ""
-        # A write or binary data may have line endings, which must not pass for entries.
-        line = readable(entry.line).replace("\n", r"\r") if entry.dir == "rx" else inert(entry.line)
         start = inert(f"{moment}{source} {MARKS[entry.dir]} {by}")
-        return _rows([start + line, *(backtraces.under(entry) if backtraces else ())])
+        return _rows([start + one_line(entry), *(backtraces.under(entry) if backtraces else ())])
 
     def lines_of(batch: Batch) -> Batch:
         # Typing makes an entry of every key and of its echo.
