@@ -1,5 +1,6 @@
 """The Save dialog."""
 
+import re
 from datetime import datetime
 
 from playwright.sync_api import expect
@@ -46,3 +47,16 @@ def test_a_range_is_downloaded_in_each_form_with_progress(agent, device, local, 
     assert report.startswith(b"<!doctype html>")
     assert b"wanted" in report
     assert b"line 04499" not in report
+
+
+def test_saved_text_has_the_rows_of_the_log_command(home, agent, device, local, view):
+    device.echo()
+    for key in "ls\n":
+        agent.transact(data=key, match=key, timeout_ms=30_000)
+    device.send(b"\x01\x03\x02\r\x05\n")
+    agent.receive(match="\x05\n", budget_ms=30_000)
+    page = view(local)
+    press(page, "Save")
+    text = saved(page, "Log as text").decode()
+    assert text == home.run("log", local).stdout
+    assert re.findall(" < (.*)", text) == ["ls", r"\x01\x03\x02\r\x05"]

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from serial_hub.errors import NotFound
 from serial_hub.hub.hub import ToolState
 from serial_hub.logs import omissions
+from serial_hub.logs.joining import one_line, whole
+from serial_hub.logs.merging import merged_lines
 from serial_hub.logs.records import MARKS, Entry
 from serial_hub.logs.search import Query, search
 from serial_hub.logs.view import LogView
 from serial_hub.operations.logs import Moment
 from serial_hub.reports import markup
 from serial_hub.reports.timeline import Timeline
-from serial_hub.text.lines import readable
-from serial_hub.text.printable import inert
 from serial_hub.tools.core.logs import in_thread, sources_named
 from serial_hub.tools.frames.report import STILL_FILING, begin_timeline
 from serial_hub.tools.tool import Arguments, Call, Result, tool
@@ -82,7 +82,9 @@ async def save_on(call: Call, arguments: Arguments) -> Result:
 
 
 def _log(view: LogView, query: Query, notes: list[str]) -> Iterator[Result]:
-    for batch in _batches(hit.entry for hit in search([view], query, {})):
+    entries = (hit.entry for hit in search([view], query, {}))
+    # Typing makes an entry of every key and of its echo.
+    for batch in _batches(entries if query.as_stored else map(whole, merged_lines(entries))):
         if query.as_stored:
             part = _bytes(bytes.fromhex("".join(entry.hex for entry in batch)))
         else:
@@ -124,5 +126,5 @@ def _bytes(data: bytes) -> Result:
 
 
 def _line(entry: Entry) -> str:
-    text = readable(entry.line) if entry.dir == "rx" else inert(entry.line)
-    return f"{MARKS[entry.dir]} {f'{entry.by}: ' if entry.by else ''}{text}"
+    by = f"{entry.by}: " if entry.by else ""
+    return f"{MARKS[entry.dir]} {by}{one_line(entry)}"
