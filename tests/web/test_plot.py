@@ -57,3 +57,16 @@ def test_a_reload_keeps_every_sample_and_a_paused_plot_stands_still(page, agent,
     expect(legend(page).last).to_contain_class("u-off")
     press(page, "Resume")
     expect(legend(page).first).to_have_text("line10001")
+
+
+def test_a_closed_port_keeps_its_character_set_in_the_plot_and_in_frames(agent, device, view):
+    source = agent.open(port=device.path, charset="gbk")["source"]
+    device.send("\n温度:21\r\n".encode("gbk"))
+    agent.receive(match="21\r\n", budget_ms=30_000)
+    agent.close()
+    page = view(source)
+    show(page, "Plot")
+    expect(legend(page).last).to_have_text("温度21")
+    show(page, "Frames")
+    page.get_by_label("Framing", exact=True).select_option("line")
+    expect(page.locator("#frame-rows .data").last).to_contain_text("温度:21")

@@ -15,6 +15,7 @@ from serial_hub.tools.frames.arguments import FramesArguments
 from serial_hub.tools.frames.history import look_back, look_back_in_log
 from serial_hub.tools.tool import Arguments, Call, Result, tool
 from serial_hub.web.bar import SEALS
+from serial_hub.web.sources import last_charset
 
 _PAGE = {"history": True, "count": 250, "max_bytes": 512 * 1024}
 _FOR_EVERY_FRAMING = (
@@ -46,7 +47,10 @@ async def watch_frames(call: Call, arguments: WatchFramesArguments) -> Result:
         viewer = Connection(port, call.client, None, "none", port.charset)
         result = await look_back(call.hub.logs, viewer, wanted)
     else:
-        result = await asyncio.to_thread(look_back_in_log, await call.hub.logs.view(source), wanted)
+        view = await call.hub.logs.view(source)
+        charset = wanted.encoding or await asyncio.to_thread(last_charset, view)
+        wanted = wanted.model_copy(update={"encoding": charset})
+        result = await asyncio.to_thread(look_back_in_log, view, wanted)
     frames = [*result["frames"], *result.pop("unsolicited", [])]
     return result | {
         "frames": [frame | {"summary": summary(frame)} for frame in frames],

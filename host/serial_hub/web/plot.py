@@ -13,6 +13,7 @@ from serial_hub.logs.view import LogView
 from serial_hub.text.samples import Sample, Sampler, parse
 from serial_hub.tools.core.logs import sources_named
 from serial_hub.tools.tool import Arguments, Call, Result, tool
+from serial_hub.web.sources import last_charset
 
 MAX_SAMPLES = 10_000
 # How far back they are looked for, and how far a plot may fall behind before it starts over.
@@ -38,9 +39,9 @@ async def samples(call: Call, arguments: SamplesArguments) -> Result:
     is_new = cursor is None or bool(port and port.end - cursor[0] > MAX_LOOK_BACK_BYTES)
     if cursor is None or is_new:
         cursor = await asyncio.to_thread(_start, await call.hub.logs.view(source)), 0, None
-    position, charset = Position(*cursor[:2]), port.charset if port else "utf-8"
-    sampler = Sampler(charset, None if cursor[2] is None else bytes.fromhex(cursor[2]))
+    position = Position(*cursor[:2])
     if port:
+        charset = port.charset
         reader = Reader(port, PortUser(call.client.name, charset), position, uses_log=True)
         records, position = await reader.read(_STEP_BYTES), reader.position
         has_more = bool(records) and (reader.is_from_log or port.end - reader.offset > _STEP_BYTES)
@@ -48,6 +49,8 @@ async def samples(call: Call, arguments: SamplesArguments) -> Result:
         view = await call.hub.logs.view(source)
         records, position = await asyncio.to_thread(_logged, view, position)
         has_more = bool(records)
+        charset = await asyncio.to_thread(last_charset, view) if records else "utf-8"
+    sampler = Sampler(charset, None if cursor[2] is None else bytes.fromhex(cursor[2]))
     found = await asyncio.to_thread(_sample, sampler, records) if records else []
     return {
         "samples": [each and list(each.items()) for each in found],

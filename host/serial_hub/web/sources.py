@@ -2,13 +2,18 @@
 
 import asyncio
 import contextlib
+import itertools
 
 from serial_hub.errors import HubError
 from serial_hub.links.base import LineSettings
 from serial_hub.logs.header import read_header
 from serial_hub.logs.search import Query, search
+from serial_hub.logs.view import LogView
+from serial_hub.operations.payload import CHARSETS
 from serial_hub.tools.core.logs import in_thread, sources_named
 from serial_hub.tools.tool import Arguments, Call, Result, tool
+
+_CHARSET_SAMPLE_ENTRIES = 1000
 
 
 class OfSource(Arguments):
@@ -45,3 +50,14 @@ async def last_settings(call: Call, arguments: OfSource) -> Result:
         return vars(settings) if settings else {}
 
     return await in_thread(query, find)
+
+
+def last_charset(view: LogView) -> str:
+    """A log does not name its character set, but has each line as text and as bytes. Blocks."""
+    newest = itertools.islice(view.walk(descending=True), _CHARSET_SAMPLE_ENTRIES)
+    telling = [entry for entry in newest if entry.dir == "rx" and not entry.line.isascii()]
+
+    def fitting_lines(charset: str) -> int:
+        return sum(entry.line.encode(charset, "replace").hex() in entry.hex for entry in telling)
+
+    return max(CHARSETS, key=fitting_lines)  # In a tie the first, which is UTF-8.
