@@ -214,3 +214,14 @@ def test_cr_a_filter_and_highlights(terminal, device):
     expect(terminal.locator(".xterm-rows")).to_contain_text("I (4) hidden")
     terminal.reload()
     expect(terminal.get_by_label("Received CR")).to_have_value("new-line")
+
+
+def test_a_flood_of_writes_does_not_push_out_the_mark_of_a_gap(terminal, agent, device):
+    device.unplug()
+    agent.await_status(state="reconnecting")
+    device.plug()
+    agent.await_status(state="open")
+    for number in range(250):
+        agent.write(data=f"write {number}", newline="lf")
+    expect(terminal.locator("#terminal-marks li").last).to_contain_text("write 249")
+    expect(terminal.locator("#terminal-marks .problem")).to_contain_text("bytes missing")

@@ -42,12 +42,19 @@ export class Marks {
     const item = element("li", style, text);
     this.#list.append(item);
     this.#marks.push({ piece, item, decoration: this.#decorate(text, style) });
-    if (this.#marks.length > MAX_MARKS) remove(this.#marks.shift());
+    if (this.#marks.length > MAX_MARKS) this.#removeOne();
     this.#scrollToNewest();
   }
 
   clear() {
     this.#marks.splice(0).forEach(remove);
+  }
+
+  /** The oldest goes, but a flood of writes must not hide a gap that is still on the screen. */
+  #removeOne() {
+    const older = this.#marks.slice(0, MAX_MARKS / 2);
+    const index = older.findIndex((mark) => !breaksStream(mark.piece));
+    this.#marks.splice(Math.max(index, 0), 1).forEach(remove);
   }
 
   #scrollToNewest() {
