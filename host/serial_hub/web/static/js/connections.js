@@ -38,6 +38,10 @@ function inTurn(change) {
 
 const find = (source, label) => held.find((own) => own.source === source && own.label === label);
 
+/** As of the last look at the ports. */
+const isOpen = ({ source, id }) =>
+  ports.get(source)?.connections.some((each) => each.connection_id === id && each.yours);
+
 async function open(args, label) {
   const opened = await hub.call("open", { ...args, label });
   for (const warning of opened.warnings ?? []) toast(warning);
@@ -93,8 +97,10 @@ async function callAs(label, source, tool, args, signal) {
   try {
     return await hub.call(tool, { connection_id: own.id, ...args }, signal);
   } catch (error) {
+    if (error.code !== "not_found") throw error;
+    await ports.refresh();
+    if (isOpen(own)) throw error;
     // The hub's own words are about connection ids, which the user never sees.
-    if (error.code !== "not_found" || !error.message.includes(own.id)) throw error;
     throw new Error(`${source} was closed just now, so nothing was sent; try again`);
   } finally {
     own.calls -= 1;
@@ -122,8 +128,7 @@ export const answerQuery = (source, offset, answer) =>
 async function review(own) {
   if (hub.state !== "ready") return;
   const { connections = [], status } = ports.get(own.source) ?? {};
-  const isOpen = connections.some((each) => each.connection_id === own.id && each.yours);
-  if (own.reopen && isOpen) {
+  if (own.reopen && isOpen(own)) {
     for (const name of SETTINGS) own.reopen[name] = status[name];
   } else if (own.reopen) {
     try {
@@ -136,7 +141,7 @@ async function review(own) {
   } else {
     const isWanted = (each) => each.connection_id !== own.id && !ROLE.test(each.opened_by);
     const isIdle = !own.calls && !own.isMidLine && Date.now() - own.usedAt > IDLE_MS;
-    if (!isOpen || isIdle || !(own.calls || connections.some(isWanted))) await close(own);
+    if (!isOpen(own) || isIdle || !(own.calls || connections.some(isWanted))) await close(own);
   }
 }
 
