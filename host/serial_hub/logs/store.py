@@ -69,7 +69,8 @@ class LogStore:
 
     def is_filing(self, source: str) -> bool:
         """Whether a backlog is still on its way, with the newer entries waiting behind it."""
-        return source in self._writers and self._writers[source].is_holding
+        writer = self._writers.get(source)  # Threads ask too, while the port may be closing.
+        return writer is not None and writer.is_holding
 
     def refusal(self, source: str) -> str | None:
         """What to tell a user while the disk refuses a log's entries."""
