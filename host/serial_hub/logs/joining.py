@@ -1,18 +1,19 @@
 """Turn stored entries into the lines of text/lines.py. No I/O.
 
-An entry ends at LF, a pause, a write or a size. So one may hold several lines, and a line may take
-several. `split` gives the parts, `joined` groups them, and `whole` makes one entry of a group.
+An entry ends at LF, a pause, a write or a size limit. So one entry may hold several lines, and one
+line may take several entries. A `Line` is a list of such parts. `joined` gives the lines, and
+`whole` makes one entry of each.
 """
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from msgspec.structs import replace
 
 from serial_hub.logs.lines import CUTS, MAX_LINE_BYTES
-from serial_hub.logs.records import Entry
+from serial_hub.logs.records import MARKS, Entry
 from serial_hub.text.lines import (
     AFTER_BARE_CR,
     START_OVER,
@@ -31,7 +32,10 @@ _KEY = re.compile(r"[^\x00-\x07\x0e-\x1f\ufffd]|\x1b[ -~]{1,5}")
 
 Line = list[Entry]
 Across = Literal["pauses", "keys", "anything"]
-"""What a line goes on across. Short of anything, binary data keeps the entries that it came in."""
+"""What may come between the parts of a line: only pauses, also typed keys, or any write or event.
+
+Except with "anything", binary data is neither split nor joined.
+"""
 
 
 class Joiner:
@@ -121,11 +125,14 @@ class Joiner:
 
 
 def joined(entries: Iterable[Entry], across: Across) -> Iterator[Line]:
-    """The lines of one log, in the order in which they begin."""
-    joiner, begun = Joiner(across), deque[Line]()
+    """The lines, in the order in which they begin. No port breaks another port's line."""
+    joiners, begun = defaultdict[str, Joiner](lambda: Joiner(across)), deque[Line]()
     for entry in entries:
-        begun.extend(joiner.begun_by(entry))
-        while begun and not joiner.may_add_to(begun[0]):
+        begun.extend(joiners[entry.conn].begun_by(entry))
+        # A prompt may never end, and must not hold up the other ports' lines for good.
+        if len(begun) > MAX_PARTS:
+            joiners[begun[0][0].conn].end(begun[0])
+        while begun and not joiners[begun[0][0].conn].may_add_to(begun[0]):
             yield begun.popleft()
     yield from begun
 
@@ -156,9 +163,12 @@ def text_of(entry: Entry) -> str:
     return entry.line + tail[len(tail.rstrip(b"\r\n")) :].decode()
 
 
-def one_line(entry: Entry) -> str:
-    """For a listing. The line endings in a write or in binary data must not pass for new rows."""
-    return readable(entry.line).replace("\n", r"\r") if entry.dir == "rx" else inert(entry.line)
+def as_row(entry: Entry) -> str:
+    """Its direction, its author and its text, for a listing."""
+    by = f"{inert(entry.by)}: " if entry.by else ""
+    # The line endings in a write or in binary data must not pass for new rows.
+    text = readable(entry.line).replace("\n", r"\r") if entry.dir == "rx" else inert(entry.line)
+    return f"{MARKS[entry.dir]} {by}{text}"
 
 
 def is_key(entry: Entry) -> bool:

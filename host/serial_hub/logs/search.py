@@ -12,7 +12,6 @@ import msgspec
 from serial_hub.logs.blocks import EVERYTHING, Wanted
 from serial_hub.logs.joining import MAX_PARTS, Line, continues, is_unfinished, joined, whole
 from serial_hub.logs.lines import MAX_LINE_BYTES
-from serial_hub.logs.merging import merge_order
 from serial_hub.logs.records import Direction, Entry
 from serial_hub.logs.view import LogView
 from serial_hub.text.lines import seeks_text, shown
@@ -60,6 +59,11 @@ class Hit(msgspec.Struct, frozen=True):
 
 def place_of(entry: Entry) -> Place:
     return entry.seq, entry.end
+
+
+def merge_order(entry: Entry) -> tuple[int, bool]:
+    """Within a millisecond a write comes first, because it may be what another port received."""
+    return entry.ts, entry.dir != "tx"
 
 
 def search(views: Iterable[LogView], query: Query, passed: Mapping[str, Place]) -> Iterator[Hit]:

@@ -17,9 +17,8 @@ from serial_hub.errors import NotFound
 from serial_hub.logs.browsing import FIRST, LAST, LogRows, Row, Start
 from serial_hub.logs.joining import MAX_TYPING_PAUSE_MS, text_of
 from serial_hub.logs.lines import MAX_LINE_BYTES
-from serial_hub.logs.merging import merge_order
 from serial_hub.logs.records import Direction, Entry
-from serial_hub.logs.search import Query, search
+from serial_hub.logs.search import Query, merge_order, search
 from serial_hub.logs.view import LogView
 from serial_hub.pieces import now_ms
 from serial_hub.text.filters import FILTER_PRESETS, LEVELS, Filter, Highlight

@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from serial_hub.errors import NotFound
 from serial_hub.hub.hub import ToolState
 from serial_hub.logs import omissions
-from serial_hub.logs.joining import one_line, whole
-from serial_hub.logs.merging import merged_lines
-from serial_hub.logs.records import MARKS, Entry
+from serial_hub.logs.joining import as_row, joined, whole
+from serial_hub.logs.records import Entry
 from serial_hub.logs.search import Query, search
 from serial_hub.logs.view import LogView
 from serial_hub.operations.logs import Moment
@@ -84,11 +83,11 @@ async def save_on(call: Call, arguments: Arguments) -> Result:
 def _log(view: LogView, query: Query, notes: list[str]) -> Iterator[Result]:
     entries = (hit.entry for hit in search([view], query, {}))
     # Typing makes an entry of every key and of its echo.
-    for batch in _batches(entries if query.as_stored else map(whole, merged_lines(entries))):
+    for batch in _batches(entries if query.as_stored else map(whole, joined(entries, "keys"))):
         if query.as_stored:
             part = _bytes(bytes.fromhex("".join(entry.hex for entry in batch)))
         else:
-            part = {"lines": [(entry.ts, _line(entry)) for entry in batch]}
+            part = {"lines": [(entry.ts, as_row(entry)) for entry in batch]}
         yield part | {"seq": batch[-1].seq}
     lacks = itertools.chain(
         notes,
@@ -123,8 +122,3 @@ def _batches(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
 
 def _bytes(data: bytes) -> Result:
     return {"base64": base64.b64encode(data).decode()}
-
-
-def _line(entry: Entry) -> str:
-    by = f"{entry.by}: " if entry.by else ""
-    return f"{MARKS[entry.dir]} {by}{one_line(entry)}"

@@ -9,8 +9,7 @@ import msgspec
 
 from serial_hub.cli.console import diagnose, inert
 from serial_hub.cli.log.sources import Backtraces
-from serial_hub.logs.joining import one_line, text_of, whole
-from serial_hub.logs.merging import merged_lines
+from serial_hub.logs.joining import as_row, joined, text_of, whole
 from serial_hub.logs.reading import Batch
 from serial_hub.logs.records import MARKS, Entry
 from serial_hub.text.lines import readable
@@ -26,14 +25,13 @@ def write_text(
 ) -> None:
     def row(entry: Entry) -> bytes:
         moment = datetime.fromtimestamp(entry.ts / 1000).isoformat(" ", "milliseconds")
-        source = f" {entry.conn}" if with_source else ""
-        by = f"{entry.by}: " if entry.by else ""
-        start = inert(f"{moment}{source} {MARKS[entry.dir]} {by}")
-        return _rows([start + one_line(entry), *(backtraces.under(entry) if backtraces else ())])
+        source = f" {inert(entry.conn)}" if with_source else ""
+        frames = backtraces.under(entry) if backtraces else ()
+        return _rows([f"{moment}{source} {as_row(entry)}", *frames])
 
     def lines_of(batch: Batch) -> Batch:
         # Typing makes an entry of every key and of its echo.
-        yield from map(whole, merged_lines(batch))
+        yield from map(whole, joined(batch, "keys"))
         if backtraces:
             out.write(_rows(backtraces.after_batch()))
 
