@@ -105,7 +105,7 @@ class Attachment:
         if not lines:
             return
         found = await self.call("history", lines=lines, **position)
-        self._position = {name: found[name] for name in ("offset", "mark")}
+        self._position = _position_after(found)
         items = [item for item in found["items"] if item.get("event") not in _OPENING_EVENTS]
         if found["skipped"]:
             self._display.note(f"{found['skipped']} bytes are not shown; see 'serial-hub log'")
@@ -124,8 +124,7 @@ class Attachment:
                 found = await self.call("find_baud_rate")
             except HubError as error:
                 if isinstance(error, NotFound):
-                    found = await self.call("follow", wait_ms=0)
-                    self._position = {name: found[name] for name in ("offset", "mark")}
+                    self._position = _position_after(await self.call("follow", wait_ms=0))
                 raise
             self._position = {"offset": found["offset"], "mark": LAST_MARK}
             self.connection["baud_rate"] = found["baud_rate"]
@@ -152,9 +151,9 @@ class Attachment:
                 "follow", **start, own_writes=False, keep_up=True, max_bytes=_FOLLOW_BYTES
             )
             async with self._finding_rate:
-                if self._position is not start:
+                if self._position is not start:  # The search for the rate has skipped these.
                     continue
-            self._position = {name: found[name] for name in ("offset", "mark")}
+            self._position = _position_after(found)
             for item in found["items"]:
                 await self._show(item)
             self._display.flush()
@@ -217,3 +216,7 @@ class Attachment:
             by = f"{item['by']}: " if "by" in item else ""
             can_wait = item["event"] not in _URGENT_EVENTS
             self._display.note(by + item["line"], item["ts"], can_wait=can_wait)
+
+
+def _position_after(found: Result) -> Result:
+    return {"offset": found["offset"], "mark": found["mark"]}

@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 from serial_hub.cli.console import Result
 from serial_hub.cli.terminal.attachment import Attachment
@@ -20,10 +21,10 @@ REPEAT_PAUSE_S = 3.0
 Command = Callable[[], Awaitable[object]]
 
 
-class _Line(bytes):
-    """Keys that leave in a call of their own, so that the hub says whether they were secret."""
-
-    if_no_secret: Callable[[], None]
+class _Keys(NamedTuple):
+    data: bytearray
+    if_no_secret: Callable[[], None] | None = None
+    """Keys that have this get a call of their own, so that the hub says if they were secret."""
 
 
 class Outbox:
@@ -32,7 +33,7 @@ class Outbox:
         self.drained = asyncio.Event()
         self._port = port
         self._display = display
-        self._queue: deque[bytearray | _Line | Command] = deque()
+        self._queue: deque[_Keys | Command] = deque()
         self._filled = asyncio.Event()
         self._last_complaint = ("", 0.0)
         self._typing: asyncio.Task[Result] | None = None
@@ -41,20 +42,18 @@ class Outbox:
 
     @property
     def unsent_bytes(self) -> int:
-        return self._untyped + sum(len(item) for item in self._queue if not callable(item))
+        return self._untyped + sum(len(each.data) for each in self._queue if not callable(each))
 
-    def add_line(self, keys: bytes, if_no_secret: Callable[[], None]) -> None:
-        line = _Line(keys)
-        line.if_no_secret = if_no_secret
-        self.add(line)
-
-    def add(self, item: bytes | Command) -> None:
-        if isinstance(item, _Line) or not isinstance(item, bytes):
-            self._queue.append(item)
-        elif self._queue and isinstance(last := self._queue[-1], bytearray):
-            last += item
+    def add_keys(self, keys: bytes, if_no_secret: Callable[[], None] | None = None) -> None:
+        last = self._queue[-1] if self._queue else None
+        if isinstance(last, _Keys) and not (last.if_no_secret or if_no_secret):
+            last.data.extend(keys)
+            self._port.wanted.set()
         else:
-            self._queue.append(bytearray(item))
+            self.add(_Keys(bytearray(keys), if_no_secret))
+
+    def add(self, item: _Keys | Command) -> None:
+        self._queue.append(item)
         self.drained.clear()
         self._filled.set()
         self._port.wanted.set()
@@ -111,16 +110,14 @@ class Outbox:
         if not self._queue:
             return
         item = self._queue.popleft()
-        if isinstance(item, _Line):
-            if (sent := await self.type_keys(item)) and not sent.get("secret"):
-                item.if_no_secret()
-            return
-        if not isinstance(item, bytearray):
+        if callable(item):
             await item()
             return
-        if len(item) > _MAX_CALL_BYTES:
-            self._queue.appendleft(item[_MAX_CALL_BYTES:])
-        await self.type_keys(bytes(item[:_MAX_CALL_BYTES]))
+        if rest := item.data[_MAX_CALL_BYTES:]:
+            self._queue.appendleft(_Keys(rest))
+        sent = await self.type_keys(bytes(item.data[:_MAX_CALL_BYTES]))
+        if item.if_no_secret and sent and not sent.get("secret"):
+            item.if_no_secret()
 
     def _complain(self, problem: str) -> None:
         """Show an error once for a burst of keys, not once for each key."""

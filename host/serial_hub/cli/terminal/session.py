@@ -236,12 +236,12 @@ class _Session:
         if self._preferences.backspace:
             text = re.sub(r"[\b\x7f]", _BACKSPACE[self._preferences.backspace], text)
         if text:
-            self._outbox.add(self._encode(text))
+            self._outbox.add_keys(self._encode(text))
             if self._preferences.echo:
                 self._display.echo(text)
 
     def _send_line(self, text: str, if_no_secret: Callable[[], None] | None) -> None:
-        self._outbox.add_line(self._encode(text), if_no_secret or (lambda: None))
+        self._outbox.add_keys(self._encode(text), if_no_secret or (lambda: None))
         if self._preferences.echo:
             self._display.echo(text if if_no_secret else text[-1])
 
