@@ -71,7 +71,7 @@ class LiveCrashes:
 
 
 class _StoredCrashes:
-    """Those of one log, found in all of its lines: a search may leave out the one with the hash."""
+    """One log's crashes. It scans every line, because a search may leave out the ELF's hash."""
 
     def __init__(self, view: LogView, rules: Rules, seq: int) -> None:
         """From the boot before `seq` on."""
@@ -105,7 +105,11 @@ class _StoredCrashes:
 
 
 class LogBacktraces:
-    """Under their lines for what was stored; and after each batch for what is being followed."""
+    """Frames for `serial-hub log`.
+
+    In the first batch they go `under` a crash's last address. While following, a crash may still
+    be growing, so they come `after_batch`.
+    """
 
     def __init__(
         self, decoder: Decoder, rules: Rules, root: Path, reached: Callable[[], dict[str, int]]

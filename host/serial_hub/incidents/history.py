@@ -38,7 +38,7 @@ class History(msgspec.Struct):
             if len(old) > room:
                 self.dropped_until_ts = max(old[-room - 1].ts, self.dropped_until_ts or 0)
             self.incidents = old[-room:] + new
-        # The last of each sort keeps its text before any repeat does.
+        # Only MAX_TEXTS keep their text. The newest of each signature has priority.
         with_text = [each for each in self.incidents if each.text]
         latest = {each.signature: each.seq for each in with_text}
         with_text.sort(key=lambda each: (latest[each.signature] == each.seq, each.seq))

@@ -26,7 +26,7 @@ from serial_hub.logs.view import LogView
 FORMAT = 1
 FILE_NAME = "incidents.json"
 _FEW_ENTRIES = 10_000
-"""Scanning so many again is quicker than saving that they have nothing."""
+"""A shorter log with no incidents gets no file, because scanning it again is quicker."""
 # What is not saved when a hub dies is found in the log again.
 _SAVE_NEWS_EVERY_S, _SAVE_PROGRESS_EVERY_S = 5.0, 600.0
 
@@ -63,7 +63,7 @@ class Index:
         """The log is open. Says whether it has earlier entries for `catch_up`."""
         with self._lock:
             self._scanner, self._watched = EntryScanner(rules), range(next_seq, next_seq)
-            if self._stored.next_seq > next_seq:  # It is another log's.
+            if self._stored.next_seq > next_seq:  # The file belongs to a log that was replaced.
                 self._stored = _Stored()
             if next_seq == 1:
                 self._stored.rules = rules.digest

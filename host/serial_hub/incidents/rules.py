@@ -11,7 +11,7 @@ import msgspec
 from serial_hub.errors import HubError, Invalid, nearest
 from serial_hub.files.toml_file import TomlFile
 from serial_hub.incidents.incident import BOOT
-from serial_hub.logs.sifting import finder
+from serial_hub.logs.prefilter import finder
 from serial_hub.text.patterns import Pattern, compiled
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ FORMAT = 1
 USER_FILE_NAME = "incidents.toml"
 MAX_RULES = 200
 REPLAYS = ("dmesg", "/proc/kmsg", "/pstore", "-ramoops")
-"""Of the commands that print a kernel's boot and its crashes again."""
+"""Texts that mark a command which prints a kernel's boot and its crashes again."""
 _MATCH_LIMIT_S = 0.25
 _MAX_TIMEOUTS = 3
 _TOP_LEVEL = ("format", "boot", "crash", "dump")

@@ -19,7 +19,7 @@ from serial_hub.logs.view import LogView
 from serial_hub.pieces import Chunk, Piece
 from serial_hub.text.lines import without_escapes
 
-# After these the device may have done anything. The texts are for finding their entries.
+# Events after which output may be missing, each with a text by which a search finds its entries.
 _BREAKS = {"gap": "bytes missing: ", "opened": "opened "}
 _ENTRIES_BEFORE = 2 * LINES_BEFORE
 _FEW_ENTRIES = 32
@@ -33,9 +33,9 @@ class EntryScanner:
     def __init__(self, rules: Rules) -> None:
         self.recogniser = Recogniser(rules)
         self._passed = deque[bytes | WholeLines](maxlen=_ENTRIES_BEFORE)
-        """The last of those that the recogniser was spared. An incident may need them.
+        """The last entries that were not fed to the recogniser. A crash needs them as context.
 
-        Encoded, because entries that outlive their batch scatter the memory that all logs reuse.
+        They are encoded, because objects that outlive their batch fragment the hub's memory.
         """
         self._passed_count = 0
         self._has_skipped = False
@@ -178,13 +178,13 @@ def _entries(passed: bytes | WholeLines) -> list[Entry]:
 
 
 def _is_lead_in(rules: Rules, entries: list[Entry]) -> bool:
-    """Whether these start no incident, and are all that one which follows them can need."""
+    """Whether these entries start no incident, and are enough context for one that follows."""
     whole_lines = [entry.line for entry in entries if entry.dir == "rx" and not entry.cut]
     return len(whole_lines) == _ENTRIES_BEFORE and not _may_start_in(rules, "".join(whole_lines))
 
 
 def _has_inner_escapes(lines: bytes) -> bool:
-    """One that starts a line, or resets the colour at its end, cannot divide a text."""
+    """Whether an escape sequence may be in mid-line, where it could hide a rule's text."""
     if b"\x1b" not in lines:
         return False
     count = stringzilla.Str(b"\n" + lines).count

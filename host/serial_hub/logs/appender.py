@@ -67,7 +67,8 @@ class LogAppender:
 
     @property
     def has_work(self) -> bool:
-        # In the order in which a record passes through, so that a turn cannot slip it past.
+        # Check the stages in the order in which a record passes them. Otherwise the other thread
+        # could move it into a stage that was already checked.
         return not self._is_closed and bool(
             self.has_unwritten
             or self.lines.unfinished
@@ -188,7 +189,7 @@ class LogAppender:
     def _sync(self, *, wait: bool) -> None:
         earlier, self._sync_job = self._sync_job, None
         if earlier:
-            earlier.result()  # Its error is this log's.
+            earlier.result()  # Raises if that sync failed.
         header = self._folder.header
         if header.next_seq != self._synced_seq:
             self._synced_at = time.monotonic()

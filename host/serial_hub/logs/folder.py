@@ -47,7 +47,8 @@ from serial_hub.logs.retention import Retention
 from serial_hub.logs.view import LogView
 from serial_hub.pieces import now_ms
 
-# There from opening until a close that wrote everything. It is empty, so that a full disk takes it.
+# This file exists from opening until a close that wrote everything. It is empty, so that it can be
+# made on a full disk.
 _UNFINISHED_NAME = ".unfinished"
 _FILE_TIME_STEP_NS = 20_000_000
 _BLOCK_STREAM_BYTES = 100_000
@@ -296,7 +297,7 @@ class LogFolder:
             self._take_partitions()
             (self.path / _UNFINISHED_NAME).touch(0o600)
             write_header(self.path, self.header)
-            if self._sizes:  # A copy may lack entries, and readers look for that between files.
+            if self._sizes:  # A copy may lack entries. Readers notice that only between files.
                 self._start_partition(partition_name(self.header.next_seq))
         except BaseException:
             self._lock.close()  # So that the next attempt starts over.
@@ -336,14 +337,14 @@ class LogFolder:
         return self._file or self._start_partition(name)
 
     def _is_archived_past(self, partition: str) -> bool:
-        """So it is after packing at once, or if an old partition has been put back."""
+        """Whether an archive file is newer: after packing at once, or if someone restored it."""
         newest = None if self._file else next(reversed(self._archives), None)
         return newest is not None and first_seq_of(newest) > first_seq_of(partition)
 
     def _start_partition(self, name: str) -> io.FileIO:
         self._file = io.FileIO(self.path / name, "ab", opener=storage.private)
         self._sizes[name] = os.fstat(self._file.fileno()).st_size
-        if not self._sizes[name]:  # Its name was synced before it got an entry.
+        if not self._sizes[name]:  # A new file. Sync its name before it gets an entry.
             storage.sync_dir(self.path)
         return self._file
 

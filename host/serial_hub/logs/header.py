@@ -24,7 +24,7 @@ class Header(msgspec.Struct):
 
     address: str = ""
     first_seq: int = 1
-    """The first since the log was cleared; any lower one in the files is not evicted."""
+    """The first `seq` since the log was last cleared. Lower ones do not count as evicted."""
     next_seq: int = 1
     next_offset: int = 0
     bookmark: dict[str, Any] = {}
@@ -38,7 +38,7 @@ def read_header(folder: Path) -> Header:
     except storage.NewerFormatError:
         raise
     except (HubError, msgspec.ValidationError):
-        return Header()  # The partitions say most of it again.
+        return Header()  # Most of it can be rebuilt from the partitions.
 
 
 def write_header(folder: Path, header: Header) -> None:
@@ -46,7 +46,11 @@ def write_header(folder: Path, header: Header) -> None:
 
 
 def total_bytes(root: Path, settings: "Settings") -> int:
-    """The bound on all logs. One that is set is stored, so that a default never cuts them."""
+    """The size limit for all logs together.
+
+    A limit that the user sets is stored, so that a later hub without it does not evict down to
+    the default.
+    """
     path = root / _TOTAL_NAME
     if "log_total_bytes" in settings.model_fields_set:
         with contextlib.suppress(OSError):  # A full disk must not keep a hub from starting.
@@ -57,7 +61,7 @@ def total_bytes(root: Path, settings: "Settings") -> int:
     except (KeyError, NotADirectoryError):
         return settings.log_total_bytes
     except (OSError, HubError, TypeError, ValueError):
-        return 0  # There is no telling how large it was.
+        return 0  # The stored limit is unreadable and may have been large, so set none.
 
 
 class Reached(NamedTuple):

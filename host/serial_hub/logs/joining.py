@@ -105,7 +105,7 @@ class Joiner:
         last = self.received[-1]
         if not continues(part) or (last.conn, last.end) != (part.conn, part.offset):
             return False
-        # A search meets an overlong line a block at a time, and bounds it by itself.
+        # Only listings need this limit. A search splits overlong lines itself, block by block.
         if self._across == "keys" and part.end - self.received[0].offset > self._max_bytes:
             return False
         # Text may start with one stray byte, or with STX.
@@ -142,7 +142,7 @@ def whole(line: Line) -> Entry:
     first, last = line[0], line[-1]
     if first is last and not first.cut:
         return first
-    # What was erased, or showed nothing, does not date the line.
+    # The line takes its time from its first visible part, not from a prompt that was erased.
     redrawn = (part for part in reversed(line) if START_OVER.search(part.line))
     origin = next(redrawn, None) or next((part for part in line if shown(part.line)), first)
     return replace(

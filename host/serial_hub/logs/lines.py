@@ -56,7 +56,9 @@ class LineSplitter:
         entry.by = record.by
 
     def take_run(self, queue: deque[Record | Charset], max_bytes: int) -> list[Received]:
-        """The unmarked reads that lead `queue`, as far as no line in them is cut for its age."""
+        """Take reads from the front of `queue`, up to one that is redacted, has an estimated time,
+        or comes so late that the line before it must be cut.
+        """
         run: list[Received] = []
         line_ts = self.unfinished.ts if self.unfinished else None
         while queue and max_bytes > 0 and isinstance(read := queue[0], Received):
@@ -79,9 +81,10 @@ class LineSplitter:
                 self._receive(record)
 
     def take_whole_lines(self, records: list[Received]) -> WholeLines | None:
-        """As `add_run`, but the lines are returned, with no Python run for each.
+        """As `add_run`, but faster: it returns the lines, and builds no entry for them.
 
-        None, with nothing changed, unless a line ends in them and none is cut or marked.
+        None, with nothing changed, if no line ends in them, or if one is cut, is redacted or has
+        an estimated time.
         """
         reads = [self.unfinished, *records] if self.unfinished else records
         if self._continuing or reads[0].redacted or reads[0].ts_estimated:

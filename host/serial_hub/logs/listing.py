@@ -58,7 +58,10 @@ def all_log_files(folder: Path) -> dict[str, int]:
 
 
 def without_copies(sizes: dict[str, int]) -> dict[str, int]:
-    """A crash during packing leaves such a copy behind, and so does restoring a backup."""
+    """Leave out each file whose entries an archive file has too.
+
+    A crash during packing leaves such a copy behind, and so does restoring a backup.
+    """
     kept, archived_to = {}, -1
     for name, size in sizes.items():
         if (last_seq_of(name) if is_archive(name) else first_seq_of(name)) > archived_to:

@@ -11,8 +11,8 @@ import msgspec
 import stringzilla
 
 from serial_hub.logs.blocks import Decoded, Key, Wanted
+from serial_hub.logs.prefilter import has_any
 from serial_hub.logs.records import Entry
-from serial_hub.logs.sifting import has_any
 
 BLOCK_BYTES = 64 * 1024
 _BLOCKS_PER_SCAN = 32

@@ -98,9 +98,9 @@ class LogReading:
     def __init__(
         self, root: Path, sources: list[str], open_sources: set[str], note: Callable[[str], None]
     ) -> None:
-        """Of those logs merged by time, or with none, of all. `note` is told what is missing."""
+        """Reads `sources` merged by time, or all logs if it is empty. `note` gets the warnings."""
         self.only: list[str] | None = None
-        """What `all` means, if not every log in the folder."""
+        """If set, a reading of all logs covers only these sources."""
         self._open = open_sources
         self._polls = 0
         self._awaits_lines = self._awaits_other_logs = False
@@ -208,7 +208,7 @@ class LogReading:
 
 
 def _blind_spots(view: LogView, query: Query, *, with_closings: bool) -> list[str]:
-    """Where something that a search did not find may have happened all the same."""
+    """Warnings of the gaps and closings in which a search may have missed a line."""
     breaks = omissions.breaks(view, query, with_closings=with_closings)
     more = f"{view.source}: there are more breaks; --dir event lists them"
     return omissions.first_few(breaks, _MOST_BREAKS_AFTER_A_SEARCH, more)

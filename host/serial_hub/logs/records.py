@@ -8,10 +8,10 @@ import msgspec
 
 Direction = Literal["rx", "tx", "event"]
 MARKS = {"rx": "<", "tx": ">", "event": "#"}
-"""Stand for the directions, in listings."""
+"""The sign that a listing prints for each direction."""
 
 RESERVATION_EVENTS = ("reserved", "extended", "released", "released_by_force", "expired")
-"""The only ones that are also logged while a port is closed."""
+"""The only events that are also logged while a port is closed."""
 
 
 class Entry(msgspec.Struct, omit_defaults=True, gc=False):
@@ -39,7 +39,10 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class WholeLines(msgspec.Struct, gc=False):
-    """A run of received entries that are neither cut nor marked, without an object for each."""
+    """A run of received entries that are neither cut, redacted nor of estimated time.
+
+    It saves building an object for each.
+    """
 
     seq: int
     offset: int
@@ -140,7 +143,9 @@ class Position(NamedTuple):
 
     offset: int
     mark: int = 0
-    """The last write or event passed at that offset: its time in µs, raised so that it rises."""
+    """Identifies the last write or event passed at that offset: its time in µs, or one more than
+    the mark before it if that is greater.
+    """
 
     @property
     def is_at_a_mark(self) -> bool:

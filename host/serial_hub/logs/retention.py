@@ -18,7 +18,7 @@ class Retention:
     part_bytes: int
     memory_entries: int
     is_default: bool = False
-    """Nobody set `retain_bytes`, so it gives way to what a log has stored."""
+    """Nobody set `retain_bytes`, so a value that is stored with a log overrides it."""
     archives: bool = False
     """Older partitions are packed, where they would otherwise be deleted."""
     total_bytes: int = 0
@@ -44,7 +44,7 @@ class Retention:
 
     @property
     def is_guaranteed(self) -> bool:
-        """Someone asked for more than the default or the total, so the total does not cut it."""
+        """Whether the user set more than the default or the total. The total then yields to it."""
         if self.retain_bytes == DEFAULT_RETAIN_BYTES and self.is_default:
             return False
         usual = min(DEFAULT_RETAIN_BYTES, self.total_bytes or DEFAULT_RETAIN_BYTES)
@@ -55,11 +55,11 @@ class Retention:
         return self.archives and not self.is_guaranteed
 
     def for_log(self, stored_retain_bytes: int | None, plain_bytes: int) -> Self:
-        """What a log gets when this hub opens it."""
+        """The retention of a log once this hub has opened it."""
         return self.as_stored(stored_retain_bytes, plain_bytes) if self.is_default else self
 
     def as_stored(self, stored_retain_bytes: int | None, plain_bytes: int) -> Self:
-        """What a log has until then."""
+        """The retention of a log that this hub has not opened."""
         if stored_retain_bytes is not None:
             stored = max(stored_retain_bytes, 0)
             is_default = self.is_default or stored != self.retain_bytes

@@ -162,7 +162,9 @@ class LogStore:
         self.on_drained()
 
     async def view(self, source: str, before: int | None = None) -> LogView:
-        """What has been logged so far. It waits for an unfinished line that starts `before`."""
+        """What has been logged so far. It waits for an unfinished line to be written, unless that
+        starts at or after the offset `before`.
+        """
         return await asyncio.to_thread(await self.settled(source, lambda log: log.settle(before)))
 
     async def view_at_once(self, source: str) -> LogView:
@@ -170,7 +172,7 @@ class LogStore:
         return await asyncio.to_thread(await self.settled(source, LogWriter.flush))
 
     def revision(self, sources: list[str]) -> str:
-        """Differs once any of these logs may have got an entry."""
+        """A token that changes whenever one of these logs may have got an entry."""
         writers = map(self._writers.get, sources)
         closings = [self._closings[source] for source in sources]
         return str([closings, [writer and writer.revision for writer in writers]])

@@ -29,7 +29,7 @@ class LogView:
     def __init__(
         self, folder: Path, unwritten: Sequence[Entry] = (), files: dict[str, int] | None = None
     ) -> None:
-        """A writer that knows the `files` saves asking the disk about each."""
+        """`unwritten` entries follow the files' own. Passing `files` saves listing the folder."""
         self.source = folder.name
         self.folder = folder
         self.files = log_files(folder) if files is None else files

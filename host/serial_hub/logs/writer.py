@@ -31,7 +31,8 @@ from serial_hub.logs.records import (
 from serial_hub.pieces import now_ms
 
 WRITE_EVERY_S = 0.1
-# A turn costs about the same for twice the bytes. A killed hub may lose 0.2 s.
+# With very many logs, write less often: a turn costs about the same for twice the bytes. It must
+# stay below 0.2 s, which is the most that a killed hub may lose.
 _CROWDED_WRITE_EVERY_S = 0.16
 # The turns of many logs are spread over the round, so that a call seldom meets more than one.
 _LONGEST_SLOT_S = 0.002
@@ -55,7 +56,7 @@ class LogFlusher:
         self.is_behind = False
         """Records arrive faster than they are written."""
         self._writers: dict[LogWriter, None] = {}
-        """In the order of their turns, which must last, or a log could wait for two rounds."""
+        """In the order of their turns. If that changed, a log could wait for two rounds."""
         self._waiting = deque[LogAppender]()
         """Those that have yet to get their turn in this round."""
         self._busy: set[LogWriter] = set()
@@ -222,7 +223,11 @@ class LogWriter:
         self._hand_over(record)
 
     def release(self, ends_at: int | None = None) -> None:
-        """With `ends_at`, keep only what users did: the stream will be fetched again from there."""
+        """Log the records that `hold` kept back.
+
+        With `ends_at`, log only users' writes and events, because the stream will be fetched
+        again from that offset.
+        """
         held, self._held = self._held or [], None
         self._released.set()
         for record in held:

@@ -44,7 +44,7 @@ class Activity:
         shapes = [f'<line x2="{_WIDTH}" y1="{_AXIS}" y2="{_AXIS}"/>']
         largest = max(self._bars.values(), default=1)
         for (direction, slot), size in self._bars.items():
-            # By the root, so that a short command shows beside a flood.
+            # The square root keeps a short command visible beside a flood.
             height = 3 + math.sqrt(size / largest) * (_HEIGHT - _AXIS - 3)
             y = _AXIS - height if direction == "rx" else _AXIS
             shapes.append(

@@ -18,7 +18,7 @@ from serial_hub.reports import incidents, markup
 from serial_hub.reports.activity import Activity
 from serial_hub.text.lines import is_binary, is_mostly_binary
 
-# For the two ends together.
+# These two limit the table's start and its end together.
 MAX_ROWS = 5000
 MAX_TABLE_BYTES = 4 * 1024 * 1024
 MAX_SHOWN_BYTES = 4096
@@ -26,7 +26,7 @@ MAX_SHOWN_BYTES = 4096
 _HEAD_SHARE = 0.2
 # The rows on either side of a write or an event.
 SURROUNDING_ROWS = 5
-# For those between the ends. A browser takes many seconds over more. Gaps are kept even so.
+# Limits the rows between the start and the end, except gaps. More takes a browser many seconds.
 MAX_MIDDLE_BYTES = 32 * 1024 * 1024
 _ROW_MARKUP_BYTES = 128
 

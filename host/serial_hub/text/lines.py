@@ -14,7 +14,8 @@ from serial_hub.text.printable import inert
 _STRING = r"\x1b[\]PX^_][^\x07\x1b\r\n]*(?:\x07|\x1b\\)"
 # With TERM=vt102 or linux, the sequence that resets the colours has a shift-in (0x0f) after it.
 _SEQUENCE = rf"\x1b\[[0-?]*[ -/]*[@-~]\x0f?|{_STRING}|\x1b[ -/]*[0-~]"
-# Zephyr's shell removes its prompt by moving back over it and erasing the rest of the screen.
+# Sequences that erase the line so far. Zephyr's shell removes its prompt by moving back over it and
+# erasing the rest of the screen, so any such move of four columns or more is taken for that.
 _START_OVER = r"\x1b\[(?:(?:[4-9]|[1-9]\d{1,3})D\x1b\[J|[01]?G|[12]K)"
 # These four are compiled on first use, because short commands import this module.
 _EXTENDED_COLOUR = r"(?<!\d)[345]8;(?:5;\d*|2;\d*;\d*;\d*)"
@@ -49,7 +50,7 @@ def shown(text: str) -> str:
 
 
 def without_escapes(text: str) -> str:
-    """Quicker than `shown`, but what was erased stays. For sifting."""
+    """Quicker than `shown`, but erased text stays. Good enough to rule a match out."""
     return _ANSI.sub("", text) if "\x1b" in text else text
 
 

@@ -22,7 +22,8 @@ _ENDS_IN_WILDCARD = re.compile(r"(?:(?<!\\)\.|\\S|\[\^[^\]]*\])[*+?)]+\Z")
 _BARE_CR = re.compile(r"\r(?=[^\r\n])")
 _LINE_START = r"(?:^|(?<=\r)(?=[^\r\n]))"
 _LINE_END = r"(?=[\r\n])"
-# A prompt is a line that never ends. Unlike half a word or number, it stops at a sign or a space.
+# A prompt has no line ending, so `$` also matches at the end of the text. But not after a letter or
+# a digit, where the rest of a word or number may be on its way.
 _LINE_OR_PROMPT_END = r"(?=[\r\n]|(?<=[^\w.,\r\n-])\Z)"
 
 Span = tuple[int, int]
@@ -37,7 +38,7 @@ class Groups(NamedTuple):
 
 
 def compiled(text: str) -> "regex.Pattern[str]":
-    """With no limits on its size, so for our own expressions and those that `Pattern` took."""
+    """Has no size limit, so pass only our own expressions, or one that `Pattern` has accepted."""
     import regex  # Slow to import, and most first calls have no pattern.
 
     return regex.compile(text)
@@ -53,7 +54,7 @@ class Pattern:
         self._text = text
         self._ignores_case = ignores_case
         self.seeks_controls = _CONTROL.search(text) is not None
-        """It names ESC or the like, so it is for the text as it came, not as it is shown."""
+        """It has a control character, so match it against the raw text, not the shown text."""
         self._seeks_cr = re.search(r"\r|\\r|\\x0[dD]", text) is not None
         self._in_stream = self._compile(compiled(_TOKEN).sub(self._anchor, text))
 

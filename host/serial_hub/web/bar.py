@@ -39,7 +39,7 @@ async def send_lines(call: Call, arguments: BarArguments) -> Result:
         _payload(line, f"Line {number}" if len(lines) > 1 else "That", arguments, connection)
         for number, line in enumerate(lines, 1)
     ]
-    # A whole line may pass an agent's wait for a reply, as keys do.
+    # Like typed keys, a whole line need not queue behind an agent that awaits a reply.
     job = connection.job("write" if arguments.newline == "none" else "keys")
     for index, payload in enumerate(payloads):
         try:
@@ -57,7 +57,7 @@ async def send_lines(call: Call, arguments: BarArguments) -> Result:
 
 def _lines(arguments: BarArguments) -> list[str]:
     if arguments.encoding == "text" and arguments.newline == "none":
-        return [arguments.text]  # Its own line ends are all that it has.
+        return [arguments.text]  # With no ending to add, its line ends are sent as they are.
     lines = re.split(r"\r\n?|\n", arguments.text, maxsplit=MAX_LINES)
     if len(lines) > MAX_LINES:
         raise Invalid(f"The bar sends at most {MAX_LINES} lines; use 'serial-hub send-file'")

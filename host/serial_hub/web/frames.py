@@ -1,6 +1,6 @@
 """`frames` for the page: without a connection, and so for a closed port too.
 
-As in watch.py, the reader is nobody's sender, so every secret reaches it hidden.
+As in watch.py, the reader sends nothing, and so sees every secret hidden.
 """
 
 import asyncio

@@ -160,7 +160,8 @@ class _Pager:
     def _take(self, rows: Iterable[Row], counted: Cursor | None = None) -> tuple[list[Row], bool]:
         """A page of them, with those that the filter hides, and whether there are more.
 
-        Rows from `counted` on take no room, so that a page of them alone never stalls the reader.
+        Rows from `counted` on are unfinished, and do not count towards a full page. Otherwise they
+        could fill it, and the cursor would never move on.
         """
         taken, room, deadline = list[Row](), PAGE_LINES, time.monotonic() + _PAGE_S
         for row in rows:

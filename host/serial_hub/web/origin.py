@@ -1,4 +1,4 @@
-"""One port of the page, which a browser keeps apart from every other.
+"""One TCP port on which the page is served. A browser treats each as an origin of its own.
 
 Each page there is a client of the hub, and calls tools as any local client does.
 """
@@ -24,8 +24,8 @@ from serial_hub.web.frames import framings, watch_frames
 from serial_hub.web.listener import Listener
 from serial_hub.web.log_hits import log_hits
 from serial_hub.web.log_rows import log_place, log_presets, log_rows
+from serial_hub.web.pieces import log_pieces
 from serial_hub.web.plot import samples
-from serial_hub.web.rows import log_pieces
 from serial_hub.web.saving import save_on, start_saving
 from serial_hub.web.sifting import sift_text
 from serial_hub.web.sources import last_settings, log_sources

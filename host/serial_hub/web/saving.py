@@ -27,7 +27,7 @@ _MOST_WARNINGS = 3
 
 
 class Saving(ToolState):
-    """A page's one download."""
+    """The download that a page has under way. It has one at most."""
 
     current: tuple[Query, Iterator[Result]] | None = None
 

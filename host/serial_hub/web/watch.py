@@ -1,6 +1,7 @@
 """`follow` without a connection, so that looking at a port never keeps it open.
 
-A watcher is nobody's sender either, so every secret reaches it hidden, also the page's own.
+Only a secret's sender sees its echo, and a watcher sends nothing. So it sees every secret hidden,
+even one that its own page typed.
 """
 
 import asyncio
@@ -17,18 +18,18 @@ from serial_hub.hub.user import PortUser
 from serial_hub.logs.records import Received, gap_event
 from serial_hub.logs.replay import after_entry
 from serial_hub.tools.tool import Arguments, Call, Result, tool
-from serial_hub.web.rows import Rows
+from serial_hub.web.pieces import PieceMaker
 
 MAX_BYTES = 32 * 1024
 MAX_BEHIND_BYTES = 1024 * 1024
 # A busy port is passed on about once for each frame of a screen.
 GATHER_S = 0.016
-# Nothing wakes a watcher whose port fails to close in the usual way.
+# If closing a port fails, nothing wakes its watchers. So they check this often.
 LOOK_AGAIN_S = 10.0
 
 
 class Watcher(ToolState):
-    watched: tuple[Port, Reader, Rows] | None = None
+    watched: tuple[Port, Reader, PieceMaker] | None = None
     answered_at = 0.0
 
 
@@ -45,7 +46,7 @@ async def watch(call: Call, arguments: WatchArguments) -> Result:
         watcher.watched = await _start(call, present, arguments.seq) if present else None
     if watcher.watched is None:
         return {"items": [], "closed": True}
-    port, reader, rows = watcher.watched
+    port, reader, maker = watcher.watched
     await asyncio.sleep(watcher.answered_at + GATHER_S - time.monotonic())
     records = await reader.read(MAX_BYTES)
     if not records and call.hub.ports.get(port.source) is port:
@@ -57,14 +58,14 @@ async def watch(call: Call, arguments: WatchArguments) -> Result:
         records.append(gap_event(reader.offset, behind, OVERFLOW, records[-1].ts))
         reader.skip(port.end)
     is_closed = not records and call.hub.ports.get(port.source) is not port
-    return {"items": await asyncio.to_thread(rows.live, records), "closed": is_closed}
+    return {"items": await asyncio.to_thread(maker.live, records), "closed": is_closed}
 
 
-async def _start(call: Call, port: Port, seq: int) -> tuple[Port, Reader, Rows]:
+async def _start(call: Call, port: Port, seq: int) -> tuple[Port, Reader, PieceMaker]:
     position, last = await asyncio.to_thread(
         after_entry, await call.hub.logs.view(port.source), seq
     )
-    rows, user = Rows(port.charset), PortUser(call.client.name, port.charset)
+    maker, user = PieceMaker(port.charset), PortUser(call.client.name, port.charset)
     if isinstance(last, Received):  # The page has it from the log, and its line may go on.
-        rows.live([last])
-    return port, Reader(port, user, position, uses_log=False), rows
+        maker.live([last])
+    return port, Reader(port, user, position, uses_log=False), maker

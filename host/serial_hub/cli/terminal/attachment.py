@@ -19,7 +19,7 @@ from serial_hub.ipc.calls import HubCalls
 from serial_hub.logs.records import LAST_MARK
 
 if TYPE_CHECKING:
-    from serial_hub.cli.terminal.frames import Frames
+    from serial_hub.cli.terminal.backtraces import Backtraces
 
 RETRY_S = 0.5
 REMOTE_RETRY_S = 5.0  # Each try is a login.
@@ -43,7 +43,7 @@ class Attachment:
         """Set when the user types, which starts a new hub even if the last was stopped."""
         self.on_interruption: Callable[[], None] = lambda: None
         """Called after a gap, when the device may have missed the start of a paste."""
-        self.frames: Frames | None = None
+        self.backtraces: Backtraces | None = None
         self._hub = HubCalls(**options.as_user())
         self._port = port
         self._arguments = arguments
@@ -61,13 +61,13 @@ class Attachment:
         profiles_elf = self.connection.get("elf")
         if elf or profiles_elf:
             # These are slow to import, and most terminals need none of them.
-            from serial_hub.cli.terminal.frames import Frames
+            from serial_hub.cli.terminal.backtraces import Backtraces
             from serial_hub.incidents.rules import load_rules
             from serial_hub.symbols.decoder import Decoder
 
             rules = load_rules(Path((await self._hub.call("service_info", {}))["profiles_dir"]))
             decoder = Decoder(elf, Path(profiles_elf) if profiles_elf else None)
-            self.frames = Frames(decoder, rules, self._display)
+            self.backtraces = Backtraces(decoder, rules, self._display)
 
     async def close(self) -> None:
         """Exiting would close the port too, but this waits until it is free."""
@@ -164,7 +164,7 @@ class Attachment:
 
     async def _reopen(self) -> None:
         self._display.interrupt()
-        # A key that only watches keeps no port open.
+        # With a watch-only SSH key, the port closes when its other users leave.
         cause = "the port was closed" if self._hub.is_connected else "the hub is gone"
         self._display.note(f"{cause}; output is missing until the port is open again")
         self.wanted.clear()
@@ -199,8 +199,8 @@ class Attachment:
 
     async def _show(self, item: Result, *, is_old: bool = False) -> None:
         data = base64.b64decode(item.get("base64", ""))
-        if item["dir"] == "rx" and self.frames:
-            await self.frames.received(data, item["offset"], item["ts"], is_old=is_old)
+        if item["dir"] == "rx" and self.backtraces:
+            await self.backtraces.received(data, item["offset"], item["ts"], is_old=is_old)
         elif item["dir"] == "rx":
             self._display.received(data, item["offset"], item["ts"], is_old=is_old)
         elif item["dir"] == "tx":
@@ -211,8 +211,8 @@ class Attachment:
         elif item["event"] not in _OPENING_EVENTS:
             if item["event"] == "gap":
                 self._display.interrupt()
-                if self.frames:
-                    await self.frames.interrupt()
+                if self.backtraces:
+                    await self.backtraces.interrupt()
             by = f"{item['by']}: " if "by" in item else ""
             can_wait = item["event"] not in _URGENT_EVENTS
             self._display.note(by + item["line"], item["ts"], can_wait=can_wait)

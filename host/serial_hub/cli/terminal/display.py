@@ -61,8 +61,8 @@ class InputLine(NamedTuple):
 
 
 class Display:
-    """Text is drawn as it comes. But while the last row is ours, for an input line or a filter,
-    it is drawn a line at a time above that.
+    """Text is drawn as it comes, unless an input line or a filter occupies the last row. Then
+    only whole lines are drawn, above that row.
     """
 
     def __init__(

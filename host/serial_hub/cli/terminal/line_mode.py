@@ -29,7 +29,8 @@ class LineMode:
         if not (editor.text and self._is_secret):
             self._is_secret = self._is_asked_for_password()
         if key == "\r" or (key == "\n" and not follows_cr):
-            # The hub sees more prompts than this terminal does, so the history waits for its word.
+            # The hub may know a password prompt that this terminal missed. So the line enters the
+            # history only once the hub has said that it is no secret.
             remember = functools.partial(editor.remember, editor.text)
             self._send(f"{editor.text}\r", None if self._is_secret else remember)
             editor.take()

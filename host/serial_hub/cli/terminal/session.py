@@ -145,8 +145,8 @@ class _Session:
         with raw_keys(self._on_keys, self._quit):
             self._draw_input()
             tasks = [asyncio.create_task(job) for job in (self._watch(), self._outbox.run())]
-            if self._port.frames:
-                tasks.append(asyncio.create_task(self._port.frames.watch()))
+            if self._port.backtraces:
+                tasks.append(asyncio.create_task(self._port.backtraces.watch()))
             try:
                 ending: list[asyncio.Future[Any]] = [self._status, *tasks]
                 for ended in (await asyncio.wait(ending, return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -24,7 +24,7 @@ from serial_hub.settings import MIB
 
 # Logs grow by about this part of their room between two surveys, so that much is kept free.
 _SLACK = 32
-# How far partitions that wait to be packed may pass the room. A burst then costs no history.
+# Partitions that wait to be packed may exceed the room by this much. A burst then evicts nothing.
 _BACKLOG_BYTES = 256 * MIB
 # Between two blocks, so that the event loop and the flusher mostly have the interpreter.
 # It is shorter when the logs are out of room.

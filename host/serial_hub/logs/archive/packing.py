@@ -107,7 +107,7 @@ def _place_to_append(
 
 
 def _end_seq(folder: Path, order: list[str], name: str) -> int:
-    """No `seq` of a partition reaches this, unless it is damaged."""
+    """The `seq` after a partition's last. Only a damaged entry has this or a higher one."""
     if later := order[order.index(name) + 1 :]:
         return first_seq_of(later[0])
     return max(_last_seq(folder / name), first_seq_of(name)) + 1

@@ -10,7 +10,7 @@ from serial_hub.logs.archive.block import Block, DamagedBlockError, Flag, Head
 from serial_hub.logs.archive.index import Index
 from serial_hub.logs.blocks import Decoded, Key, Wanted
 from serial_hub.logs.lines import MAX_LINE_BYTES
-from serial_hub.logs.sifting import has_any
+from serial_hub.logs.prefilter import has_any
 from serial_hub.text.lines import shown
 
 _BLOCKS_AT_ONCE = 16
@@ -40,7 +40,7 @@ class ArchiveFile:
         return self._index[self._end - 1][1].last_seq if len(self) else None
 
     def select(self, indexes: range, wanted: Wanted) -> Iterator[int]:
-        """A damaged block is always among them, so that the reader learns of it."""
+        """Always selects a damaged block, so that the reader can report it."""
         flags = Flag.EVENTS * bool(wanted.events or wanted.direction == "event")
         flags |= Flag.WRITES * (wanted.direction == "tx")
         if self._index.is_whole and self._index.flags & flags != flags:

@@ -1,5 +1,5 @@
-// A piece is what the terminal follows, whether it came live or from the log; web/rows.py makes
-// them. It has `dir`, `ts`, `offset`, `data` and `text`; `by` and `kind` as they apply; and `seq` if
+// A piece is what the terminal follows, whether it came live or from the log; see web/pieces.py.
+// It has `dir`, `ts`, `offset`, `data` and `text`; `by` and `kind` as they apply; and `seq` if
 // it is from the log. It `joins` the last line of its direction or starts one, and a write has all
 // that is `typed` of that line. Pieces never change.
 

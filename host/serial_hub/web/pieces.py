@@ -12,7 +12,9 @@ from serial_hub.tools.core.logs import log_query
 from serial_hub.tools.tool import Call, Result, plain, tool
 
 
-class Rows:
+class PieceMaker:
+    """Remembers the lines that are unfinished, so that a piece can say if it `joins` one."""
+
     def __init__(self, charset: str = "utf-8") -> None:
         self._splitter = LineSplitter("", 0, charset)
         self._joiner = Joiner("keys")
@@ -43,10 +45,10 @@ async def log_pieces(call: Call, arguments: LogQuery) -> Result:
     found = plain(await log_query.function(call, arguments))
 
     def pieces() -> list[Result]:
-        rows, made = Rows(), []
+        maker, made = PieceMaker(), []
         for fields in found["entries"][:: -1 if arguments.order == "desc" else 1]:
             entry = msgspec.convert(fields | {"line": fields.get("raw", fields["line"])}, Entry)
-            made += rows.pieces(entry)
+            made += maker.pieces(entry)
         return made
 
     return found | {"entries": await asyncio.to_thread(pieces)}

@@ -9,7 +9,7 @@ from serial_hub.incidents.rules import Rules
 from serial_hub.symbols.decoder import Decoder
 
 
-class Frames:
+class Backtraces:
     def __init__(self, decoder: Decoder, rules: Rules, display: Display) -> None:
         self._decoder = decoder
         self._crashes = LiveCrashes(rules)
