@@ -178,3 +178,12 @@ def test_a_query_of_all_logs_merges_them_by_time(own_home, agent, new_device):
     assert [entry["ts"] for entry in found] == sorted(entry["ts"] for entry in found)
     assert cursor is None
     assert agent.log_clear(confirm=True)["cleared"] == 8
+
+
+def test_the_hubs_folders_need_not_have_utf_8_names(own_home):
+    folders = {"state_dir": own_home.path / "\udce9", "logs_dir": own_home.path / "caf\udce9"}
+    try:
+        stats = json.loads(own_home.run("call", "log_stats", **folders).stdout)
+    finally:
+        own_home.run("stop", **folders)
+    assert stats["log_dir"] == str(folders["logs_dir"])

@@ -50,12 +50,13 @@ def local_listener() -> Iterator[tuple[socket.socket, str]]:
             listener.listen(socket.SOMAXCONN)
         token = secrets.token_hex(32)
         about = {"pid": os.getpid(), "address": listener.getsockname(), "token": token}
+        line = locator.encode_line({"format": locator.FORMAT, **about})
         try:
-            storage.save_json(locator.address_path(), locator.FORMAT, about)
+            storage.replace_file(locator.address_path(), line)
         except OSError:
             if sys.platform == "win32":  # A file that another program has open can be written over.
                 with open(locator.address_path(), "wb", opener=storage.private) as file:
-                    file.write(locator.encode_line({"format": locator.FORMAT, **about}))
+                    file.write(line)
             else:
                 # A full disk still takes an empty file. The socket's mode alone keeps others out.
                 locator.address_path().touch(0o600)

@@ -27,7 +27,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
 
 def json_size(value: object) -> int:
     """The most that any usual JSON encoder makes of `value`."""
-    compact = msgspec.json.encode(value)
+    try:
+        compact = msgspec.json.encode(value)
+    except UnicodeEncodeError:  # A path that is not UTF-8.
+        return len(json.dumps(value))
     if not compact.isascii() or b"\x7f" in compact:
         return len(json.dumps(value))
     return len(compact) + compact.count(b",") + compact.count(b'":')  # A space may follow each.
