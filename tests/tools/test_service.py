@@ -13,18 +13,20 @@ def test_service_info_gives_the_upgrade_steps_first_and_keeps_to_the_bound(
 ):
     changelog = tmp_path / "CHANGELOG.md"
     changelog.write_text(
-        "# Changelog\n\n## 2\n\n| If you | Then | Because |\n|---|---|---|\n"
+        "# Changelog\n\n## 2\n\nFrom 0, also take\nthe steps under 1.\n\n### To upgrade\n\n"
+        "| If you | Then | Because |\n|---|---|---|\n"
         "| Have bridges | Update them. | They changed. |\n\n"
         + "- A fault is\n  fixed.\n" * 1000
         + "\n## 1\n\n| Are early | Wait. | It is old. |\n"
     )
     monkeypatch.setattr(storage, "packaged", lambda name: changelog)
-    step, *fixes = call("service_info")["changes"]
+    note, step, *fixes = call("service_info")["changes"]
+    assert note == "From 0, also take the steps under 1."
     assert step == "To upgrade, if you: Have bridges. Update them. Because: They changed."
     assert fixes == ["A fault is fixed."] * 1000
     for_agent = call("service_info", bounded=True)
     assert json_size(for_agent) <= 10 * 1024
-    assert for_agent["changes"][0] == step
+    assert for_agent["changes"][:2] == [note, step]
     assert "CHANGELOG.md" in for_agent["changes"][-1]
 
 

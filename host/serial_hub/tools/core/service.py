@@ -36,15 +36,21 @@ async def service_info(call: Call, arguments: ServiceInfo) -> Service:
 
 def public_info(toolsets: tuple[str, ...], endpoints: list[str]) -> Result:
     """Safe to show without a token. Blocks."""
-    changelog = storage.packaged("CHANGELOG.md").read_text(encoding="utf-8")
-    latest_release = changelog.split("\n## ")[1]
-    steps = re.findall(r"^\| (?!If you \|)(.*?) \| (.*?) \| (.*) \|$", latest_release, re.MULTILINE)
-    changes = [f"To upgrade, if you: {who}. {then} Because: {why}" for who, then, why in steps]
-    changes += re.findall(r"^- (.*(?:\n  .*)*)", latest_release, re.MULTILINE)
     return {
         "name": NAME,
         "version": __version__,
         "endpoints": endpoints,
         "toolsets": list(toolsets),
-        "changes": [" ".join(change.split()) for change in changes],
+        "changes": _latest_changes(),
     }
+
+
+def _latest_changes() -> list[str]:
+    """The newest release's paragraphs, the rows of its upgrade table, and its list items."""
+    changelog = storage.packaged("CHANGELOG.md").read_text(encoding="utf-8")
+    release = changelog.split("\n## ")[1]
+    changes = re.findall(r"\n\n([^-#|\n].*(?:\n.+)*)", release)
+    steps = re.findall(r"^\| (?!If you \|)(.*?) \| (.*?) \| (.*) \|$", release, re.MULTILINE)
+    changes += [f"To upgrade, if you: {who}. {then} Because: {why}" for who, then, why in steps]
+    changes += re.findall(r"^- (.*(?:\n  .*)*)", release, re.MULTILINE)
+    return [" ".join(change.split()) for change in changes]
