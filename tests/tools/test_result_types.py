@@ -20,8 +20,13 @@ def test_results_fit_their_types(home, device):
             user.transact(data="t=12\x1b[m\n", regex=r"t=(?P<t>\d+).*\n", **exact), Received
         )
         assert_fits(user.read(from_offset=0, **exact), Received)
-        device.send(b"login: panic\n")
+        device.send(b"x" * 4000 + b"\nlogin: panic\n")
         assert_fits(user.receive(on=[["login:", "root"]], fail_on=["panic"], **exact), Received)
+        assert_fits(last := user.read(from_offset=0, last_lines=1, **exact), Received)
+        assert last["omitted"]["bytes"] > 4000
+        (long,) = user.log_query(contains="xxx", limit=1, max_bytes=2048, **exact)["entries"]
+        assert long["clipped"]
+        assert_fits(long, LogEntry)
         for mode in ("brief", "group", "count"):
             assert_fits(user.log_query(connection_id=source, **{mode: True}), Found)
         assert_fits(found := user.log_query(connection_id=source, **exact), Found)

@@ -156,11 +156,19 @@ class Capture(FromConnection, kw_only=True):
         return self.matched if self.match_sought else self.bytes > 0 and self.failed_on is None
 
 
+class Omitted(Record):
+    start_offset: int
+    end_offset: int
+    bytes: int
+
+
 class Received(Capture, dict=True):
     """All that a read, a transaction or a wait took."""
 
     text: str
     hex: str
+    omitted: Omitted | None = None
+    """What the call took but `text` and `hex` leave out, as with last_lines."""
     remaining: int | None = None
     skipped: int = 0
     newline: str | None = None

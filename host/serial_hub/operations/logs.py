@@ -87,6 +87,8 @@ class LogEntry(Entry):
     """It is shown only because it is near a hit."""
     raw: str | None = None
     """`line` with its escape sequences, if it has any."""
+    clipped: bool = False
+    """`line` and `hex` were cut short to fit max_bytes."""
 
     @property
     def data(self) -> builtins.bytes:
