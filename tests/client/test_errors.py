@@ -49,3 +49,29 @@ def test_the_manual_lists_every_code():
     listed = re.findall(r"^\| `(\w+)` \| `([A-Z]\w+)`", page.partition("### Sending")[0], re.M)
     kinds = [each for each in vars(errors).values() if hasattr(each, "code")]
     assert set(listed) == {(kind.code, kind.__name__) for kind in kinds}
+
+
+def test_a_wrong_setting_is_invalid_whether_or_not_a_hub_is_running(own_home):
+    def code():
+        done = own_home.run("ports", "--json", check=False, log_mem="lots")
+        return json.loads(done.stdout)["code"]
+
+    assert code() == "invalid"
+    own_home.call("open", endpoint="sim://echo")
+    assert code() == "invalid"
+
+
+def test_an_unknown_tool_has_its_code_in_the_protocols_error(agent):
+    assert agent.request("tools/call", name="opne")["error"]["data"] == {"code": "not_found"}
+
+
+@pytest.mark.parametrize("character", ["x", "\N{FIRE}"])
+def test_a_long_error_is_shortened_only_for_an_agent(agent, character):
+    name = character * 20_000
+    refusal = agent.request("tools/call", name="read", arguments={"connection_id": name})
+    fields = refusal["result"]["structuredContent"]
+    assert len(json.dumps(fields)) <= 10 * 1024
+    assert fields["code"] == "not_found"
+    assert re.fullmatch("connection .* is not open; call open first", fields["error"])
+    with serial_hub.connect() as hub, pytest.raises(errors.NotFound, match=name):
+        hub.call("read", connection_id=name)

@@ -8,12 +8,14 @@ After the greeting, each line is `{id, tool, arguments}` or `{cancel: id}`, and 
 import contextlib
 import itertools
 import json
+import re
 import select
 import socket
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+import serial_hub
 from serial_hub.errors import Disconnected, HubError, Invalid, Unsupported
 from serial_hub.ipc import locator
 from serial_hub.ipc.locator import MAX_MESSAGE_BYTES, encode_line
@@ -39,11 +41,13 @@ def result_of(reply: dict[str, Any], welcome: dict[str, Any]) -> dict[str, Any]:
 
 
 def _error_of(reply: dict[str, Any], welcome: dict[str, Any]) -> HubError:
-    """A hub of another version takes a tool or an argument that it lacks for a misspelt one."""
-    if "unknown tool '" in reply["error"] or "unknown argument '" in reply["error"]:
-        for warning in welcome.get("warnings", []):
-            if f"version {welcome['version']}, not " in warning:
-                return Unsupported(warning)
+    """A hub of another release takes a tool or an argument that it lacks for a misspelt one.
+
+    Only its wording shows that: 0.3.0 sends no codes, and later releases send those of any typo.
+    """
+    is_other_release = welcome["version"] != serial_hub.__version__
+    if is_other_release and re.search("unknown (tool|argument) '", reply["error"]):
+        return Unsupported(welcome["warnings"][-1])  # The last warning is about the version.
     return HubError.from_json(reply)
 
 

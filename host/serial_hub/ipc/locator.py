@@ -233,4 +233,8 @@ def _start_hub() -> bool:
         report: str = starter.stdout.readline().decode(errors="replace").strip()
     if report in ("ready", ALREADY_RUNNING):
         return report == "ready"
-    raise HubError(f"the hub cannot start: {report or f'see {diagnostics_path()}'}")
+    try:
+        cause = HubError.from_json(json.loads(report))
+    except ValueError:  # It died before it could report.
+        cause = HubError(report or f"see {diagnostics_path()}")
+    raise cause.reworded(f"the hub cannot start: {cause}")

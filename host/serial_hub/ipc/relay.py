@@ -8,7 +8,7 @@ import sys
 import threading
 from typing import Any
 
-from serial_hub.errors import Disconnected, HubError
+from serial_hub.errors import Disconnected, HubError, Invalid
 from serial_hub.ipc import locator
 from serial_hub.ipc.locator import MAX_MESSAGE_BYTES, encode_line
 
@@ -53,7 +53,7 @@ class Relay:
             while line and not line.endswith(b"\n"):
                 line = stdin.readline(MAX_MESSAGE_BYTES)
             cause = f"a message has at most {MAX_MESSAGE_BYTES} bytes; send the data in parts"
-            self._emit(encode_line(_error(None, _INVALID_REQUEST, cause)))
+            self._emit(encode_line(_error(None, _INVALID_REQUEST, Invalid(cause))))
         with self._changed:
             self._changed.wait_for(lambda: not self._link.unanswered, LAST_ANSWERS_LIMIT_S)
 
@@ -157,13 +157,14 @@ def _id(value: object) -> str | int | None:
     return value if isinstance(value, str | int) else None
 
 
-def _error(request_id: object, code: int, cause: str) -> Message:
-    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": cause}}
+def _error(request_id: object, rpc_code: int, error: HubError) -> Message:
+    fields = {"code": rpc_code, "message": str(error), "data": {"code": error.code}}
+    return {"jsonrpc": "2.0", "id": request_id, "error": fields}
 
 
 def _failure(request: Message, error: HubError) -> bytes:
     if request["method"] != "tools/call":
-        return encode_line(_error(request["id"], _INTERNAL_ERROR, str(error)))
+        return encode_line(_error(request["id"], _INTERNAL_ERROR, error))
     result = {
         "content": [{"type": "text", "text": str(error)}],
         "structuredContent": error.as_json(),

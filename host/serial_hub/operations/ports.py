@@ -61,7 +61,7 @@ class _Port(Fields, kw_only=False):
 
 
 class PortFields(_Port, LineFields):
-    sn: Annotated[str | None, Rule("USB serial number")] = None
+    sn: Annotated[str | None, Rule("USB serial number", max_length=1024)] = None
     vid: Annotated[UsbId | None, Rule("In hex, such as 303a")] = None
     pid: UsbId | None = None
     transport: Annotated[Literal["serial", "remote"], AnyCase] | None = None

@@ -76,7 +76,7 @@ class Config:
             try:
                 started = await exports.start(shared, port.wanted(self.folder))
             except HubError as error:
-                raise Invalid(f"{place}: {error}") from None
+                raise error.reworded(f"{place}: {error}") from None
             for export in started:
                 report(f"exporting {port.name} as {export.address}")
 

@@ -10,11 +10,10 @@ import mcp_types as types
 import msgspec
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
-from mcp.shared.exceptions import MCPError
 
 from serial_hub import __version__
 from serial_hub.errors import HubError
-from serial_hub.serve.resources import CallTool, Resources
+from serial_hub.serve.resources import CallTool, Resources, refusal
 from serial_hub.tools.core.service import NAME
 from serial_hub.tools.tool import Result
 from serial_hub.tools.toolsets import tools_of, unknown_tool
@@ -56,7 +55,7 @@ def make_server(
 
     async def on_call_tool(context: Context, params: types.CallToolRequestParams) -> Any:
         if params.name not in tools:
-            raise MCPError(types.INVALID_PARAMS, unknown_tool(params.name, tools))
+            raise refusal(unknown_tool(params.name, tools))
         # A task is cancelled once and can then clean up; the SDK's scope cancels every await.
         progress = Progress()
         arguments = params.arguments or {}

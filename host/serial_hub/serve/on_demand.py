@@ -1,11 +1,15 @@
-"""The process that a client starts when no hub is running. It reports on stdout, in one line."""
+"""The process that a client starts when no hub is running.
+
+It reports on stdout, in one line: `ready`, `locator.ALREADY_RUNNING`, or an error's JSON.
+"""
 
 import contextlib
 import gc
+import json
 import os
 import sys
 
-from serial_hub.errors import HubError
+from serial_hub.errors import HubError, kind_of
 from serial_hub.ipc import locator
 from serial_hub.serve.instance import take_hub_lock
 
@@ -33,8 +37,10 @@ def main() -> None:
         gc.freeze()
         gc.enable()
         daemon.run(on_demand=True, on_ready=lambda: _report("ready"))
-    except (HubError, OSError) as error:
-        _report(str(error))
+    except HubError as error:
+        _report(json.dumps(error.as_json()))
+    except OSError as error:
+        _report(json.dumps(kind_of(error)(error).as_json()))
 
 
 if __name__ == "__main__":

@@ -72,9 +72,7 @@ class Resources:
             arguments = dict(parse_qsl(named[2] or "")) | fixed
             result = await self._call("frames", arguments, bounded=True)
         else:
-            raise _refusal(
-                NotFound(f"there is no resource {uri[:200]!r}; read {PORTS} or {FRAMES}")
-            )
+            raise refusal(NotFound(f"there is no resource {uri[:200]!r}; read {PORTS} or {FRAMES}"))
         text = msgspec.json.encode(result).decode()
         contents = types.TextResourceContents(uri=uri, mime_type=_JSON, text=text)
         return types.ReadResourceResult(contents=[contents])
@@ -87,8 +85,9 @@ class Resources:
                 raise NotFound(f"that resource needs the tool {tool}; {advice}")
             return await self._call_tool(tool, arguments, lambda *progress: None, bounded)
         except HubError as error:
-            raise _refusal(error) from None
+            raise refusal(error) from None
 
 
-def _refusal(error: HubError) -> MCPError:
+def refusal(error: HubError) -> MCPError:
+    """For a failure that MCP wants as a protocol error, and not as a tool's result."""
     return MCPError(types.INVALID_PARAMS, str(error), {"code": error.code})

@@ -15,15 +15,18 @@ from serial_hub.errors import HubError, NotFound, nearest
 from serial_hub.hub.connection import Client
 from serial_hub.hub.hub import Hub
 from serial_hub.ipc.locator import diagnostics_path, encode_line
-from serial_hub.operations.base import Progress
+from serial_hub.operations.base import MAX_RESULT_BYTES, Progress
 from serial_hub.sessions.backpressure import Backpressure
 from serial_hub.sessions.limits import run_limited
+from serial_hub.tools.excerpt import json_size
 from serial_hub.tools.remote_client import RemoteClient
 from serial_hub.tools.tool import Call, Result, Tool
 from serial_hub.tools.toolsets import Places, imported, load, places_of
 
 # Reading what is buffered never yields, so a client's burst would keep the ports waiting.
 _LINES_PER_TURN = 16
+# Both ends of a message fit a result even if each character takes 12 bytes of JSON.
+_ERROR_END_CHARS = 400
 
 logger = logging.getLogger(__name__)
 
@@ -74,8 +77,8 @@ class Session(ABC):
                 if isinstance(self._client, RemoteClient):
                     return await self._client.files.during(call)
                 return await call
-        except HubError:
-            raise
+        except HubError as error:
+            raise _shortened(error) if bounded else error from None
         except Exception as error:
             logger.exception("%s failed", name)
             raise HubError(
@@ -156,6 +159,14 @@ class CallsSession(Session):
         if name in self._tools and self._tools[name] not in imported:
             with contextlib.suppress(HubError):
                 await asyncio.to_thread(self._tool, name)
+
+
+def _shortened(error: HubError) -> HubError:
+    """For an agent. A message can quote a long argument, or list every profile or connection."""
+    if json_size(error.as_json()) <= MAX_RESULT_BYTES:
+        return error
+    message = str(error)  # Its start has the subject, and its end the next step.
+    return error.reworded(f"{message[:_ERROR_END_CHARS]} … {message[-_ERROR_END_CHARS:]}")
 
 
 def _answer_line(answer: dict[str, object]) -> bytes:

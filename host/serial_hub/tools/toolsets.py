@@ -6,7 +6,7 @@ Each is named by its place in `tools/` and imported when it is needed, so that a
 from collections.abc import Iterable
 from importlib import import_module
 
-from serial_hub.errors import Invalid, nearest
+from serial_hub.errors import Invalid, NotFound, nearest
 from serial_hub.tools.tool import Tool
 
 Places = dict[str, str]
@@ -90,10 +90,10 @@ def load(module: str, name: str) -> Tool:
     return next(each for each in members if isinstance(each, Tool) and each.name == name)
 
 
-def unknown_tool(name: str, offered: Iterable[str]) -> str:
+def unknown_tool(name: str, offered: Iterable[str]) -> NotFound:
     """What to tell a client that calls a tool which it was not offered."""
     advice = nearest(name[:80], offered)
     for toolset in TOOLSETS:
         if name in TOOLSETS[toolset]:
             advice = f"it needs the toolset {toolset}, so have the user add that to --toolsets"
-    return f"unknown tool {name[:80]!r}; {advice}"
+    return NotFound(f"unknown tool {name[:80]!r}; {advice}")
