@@ -16,12 +16,12 @@ REQUIRED = object()
 
 
 class Usage(NamedTuple):
-    """In `Annotated`. Made by `option` or `argument`."""
+    """How a parameter is written, for use in `Annotated`. Made by `option` or `argument`."""
 
     is_option: bool
     names: tuple[str, ...]
     value: str | None
-    """What --help shows in its place."""
+    """The placeholder that --help shows for the value, such as FILE."""
     help: str
     panel: str | None = None
     min: int | None = None
@@ -65,7 +65,7 @@ class Parameter:
             (annotation,) = (each for each in get_args(annotation) if each is not NoneType)
         self.is_list = get_origin(annotation) is list
         self.kind = get_args(annotation)[0] if self.is_list else annotation
-        """Of one value: str, int, bool, Path or a Literal."""
+        """The type of one value: str, int, bool, Path or a Literal."""
 
 
 def option_group(group: str, panel: str, **rows: tuple[Any, str, str]) -> Callable[[F], F]:

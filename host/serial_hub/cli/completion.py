@@ -1,4 +1,4 @@
-"""Shell completion, which Typer makes of the commands' declarations. It runs none."""
+"""Shell completion. Typer gets a do-nothing copy of each command, built from its declaration."""
 
 import inspect
 import sys

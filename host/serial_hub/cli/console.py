@@ -1,4 +1,4 @@
-"""What the commands share: a way to the hub, and output that no device can take over."""
+"""What the commands share: calling the hub, and printing with control characters made harmless."""
 
 import contextlib
 import json
@@ -51,7 +51,7 @@ def tell_gaps(gaps: Iterable[Result]) -> None:
 
 def fail(error: HubError) -> NoReturn:
     """Where JSON was asked for and none has been printed, the failure is the result."""
-    if str(error) not in _warned:  # A hub's other version is a warning first, and then the cause.
+    if str(error) not in _warned:  # A version mismatch may have been printed as a warning.
         diagnose(str(error))
     if wants_json.get() and not _has_printed_json:
         print_json(error.as_json())

@@ -100,7 +100,7 @@ async def run_program(command: list[str]) -> int:
 
 
 def _is_in_foreground() -> bool:
-    """There the terminal gives Ctrl-C to the program too, and two may cut its clean-up short."""
+    """If so, the terminal sends Ctrl-C to the program itself. A second may abort its clean-up."""
     if sys.platform == "win32":
         return True
     try:

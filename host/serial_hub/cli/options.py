@@ -94,7 +94,7 @@ def moment(option: str, text: str | None) -> int | None:
 
 
 def time_range(since: str | None, until: str | None) -> dict[str, int | str | None]:
-    """Those two options, as a tool's arguments."""
+    """--since and --until, as a tool's arguments."""
     from serial_hub.operations.logs import moment_to_send
 
     return {
@@ -120,7 +120,7 @@ As = Annotated[
 ]
 
 command_name = ContextVar("command_name", default="cli")
-"""Others see it as this process's program."""
+"""The program name that other users see for this client, as in `ada (term)`."""
 
 
 def as_user() -> dict[str, Any]:

@@ -37,16 +37,16 @@ class Step(NamedTuple):
 def parse(command: Command, words: list[str]) -> list[Step]:
     """Each group that the words lead through, and last the command, if they name one."""
     path: list[str] = []
-    readings: list[_Reading] = []
+    levels: list[_CommandWords] = []
     given: dict[Parameter, Any] = {}
     inherited = [each for each in command.parameters if each.usage.everywhere]
     while True:
         try:
-            readings.append(reading := _Reading(path, command, words, inherited, given))
+            levels.append(level := _CommandWords(path, command, words, inherited, given))
             is_final = any(each.usage.final for each in given)
-            if is_final or not (isinstance(command, Group) and reading.operands):
-                return [each.step() for each in readings]
-            name, *words = reading.operands
+            if is_final or not (isinstance(command, Group) and level.operands):
+                return [each.step() for each in levels]
+            name, *words = level.operands
             if name not in (names := list(command.names())):
                 raise UsageError(f"there is no command {name[:80]!r}; {nearest(name, names)}")
         except UsageError as error:
@@ -55,8 +55,8 @@ def parse(command: Command, words: list[str]) -> list[Step]:
         path, command = [*path, name], command.find(name)
 
 
-class _Reading:
-    """The words of one command. A group's end at the name of the next."""
+class _CommandWords:
+    """The options and operands of one command. A group's options end at its subcommand's name."""
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ _ALWAYS_HERE = ("bridge", "conformance", "doctor", "serve", "service")
 
 
 def use(hubs: list[str] | None, command: str) -> None:
-    """By way of the environment, so that a program which a command starts uses it too."""
+    """Put --hub in the environment, so that programs which a command starts inherit it."""
     if hubs and command in _ALWAYS_HERE:
         raise Invalid(f"{command} works on the computer that runs it; log in there, and run it")
     if hubs and not all(hubs):

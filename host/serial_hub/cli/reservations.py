@@ -104,7 +104,7 @@ async def _keep(hub: HubCalls, arguments: Result, keeper_gone: asyncio.Task[None
             with contextlib.suppress(Disconnected):
                 while (ended := await hub.call("await_release", {}))["warnings"]:
                     warn(ended)
-                if not keeper_gone.done():  # Else it was a new hub that knew of no reservation.
+                if not keeper_gone.done():  # Otherwise a restarted hub answered: reserve again.
                     return
             again = arguments | {"wait_ms": _DAY_MS}
             try:

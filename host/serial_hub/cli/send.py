@@ -110,7 +110,7 @@ def print_reply(reply: Result, *, as_json: bool, as_hex: bool = False) -> None:
 
 
 def _with_defaults(reply: Result) -> Result:
-    """The hub leaves out the fields that have them."""
+    """Fill in the fields that the hub left out because they have their default values."""
     import msgspec
 
     from serial_hub.operations.exchange import Received

@@ -112,12 +112,12 @@ class AsyncPort:
             await asyncio.shield(self._release())
 
     async def _release(self) -> None:
-        """All that the hub has granted, which a request that was cancelled may have been too."""
+        """Release every lease held. The hub may have granted one whose request was cancelled."""
         while not self._lease_blocks and (await self._let_go("release")).get("released"):
             pass
 
     async def _let_go(self, tool: str) -> dict[str, Any]:
-        """What a hub held went with it, and is no reason to start another."""
+        """Call `close` or `release`, unless the hub has gone: calling would start a new one."""
         if not self.closed and self.hub.is_connected:
             with contextlib.suppress(HubError):
                 return await self.call(tool)

@@ -68,7 +68,7 @@ class BlockingCalls:
 
     @property
     def is_connected(self) -> bool:
-        """After a call's answer the hub says nothing, so all that can be read is its end."""
+        """The hub sends nothing between calls, so a readable socket means that it has closed."""
         return not select.select([self._link], [], [], 0)[0]
 
     def call(
@@ -98,7 +98,7 @@ class BlockingCalls:
         try:
             self._link.sendall(line)
         except KeyboardInterrupt:
-            self._link.shutdown(socket.SHUT_RDWR)  # Nothing can follow half a line.
+            self._link.shutdown(socket.SHUT_RDWR)  # The hub could parse nothing after half a line.
             raise
 
     def _next_reply(self, give_up_at: float) -> dict[str, Any]:

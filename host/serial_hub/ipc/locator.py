@@ -31,7 +31,7 @@ HUB_GONE = (
     "closed; call open again, and mind that a write may have been sent even if the log lacks it"
 )
 NO_ADDRESS = b"{}"
-"""Stands for an address that could not be deleted."""
+"""Written to hub.json on exit, if Windows refuses to delete that file."""
 _RETRY_S = 0.05
 _PASSED_ON = (storage.ENV_PREFIX, "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
 

@@ -69,7 +69,7 @@ class Relay:
         while not self._announce(line):
             message = _parse(line)
             if _request_id(message) is None:
-                return  # Nothing that the lost hub knew of concerns a new one.
+                return  # A notification for the lost hub means nothing to a new one.
             try:
                 self._link = self._connect()
             except HubError as error:
@@ -81,7 +81,7 @@ class Relay:
             self._note_request(self._link)
 
     def _announce(self, line: bytes) -> bool:
-        """False if the hub is gone."""
+        """Record the line that is about to be sent. False if the hub is gone."""
         with self._changed:
             if not self._link.lost:
                 self._link.leaving = line

@@ -34,7 +34,10 @@ class Rule:
         parse: Callable[[Any], object] | None = None,
         **limits: Any,
     ) -> None:
-        """`sent_as` is the type in JSON, where Python may pass more. `parse` is the only check."""
+        """`sent_as` is the type in JSON, if Python callers may pass other types too.
+
+        `before` and `after` run around the type's own check, and `parse` replaces that check.
+        """
         self._field = {"description": about, **limits}
         self._sent_as, self._before, self._after, self._parse = sent_as, before, after, parse
 
@@ -79,7 +82,7 @@ class Fields:
 
     @classmethod
     def from_python(cls, given: Json) -> Json:
-        """What the client's method sends, for what it was given."""
+        """Turn the arguments of the Python client's method into those that it sends."""
         return given
 
 
@@ -104,7 +107,7 @@ class OnConnection:
 
 
 class Reporting(Fields):
-    if TYPE_CHECKING:  # The client keeps it, so the hub has no such argument.
+    if TYPE_CHECKING:  # The callback stays in the client; the hub has no such argument.
         progress: Progress | None = None
 
 

@@ -16,7 +16,7 @@ from serial_hub.operations.exchange import Gap
 
 MAX_COMMAND_CHARS = 64 * 1024
 PASSWORD_PREFIX = "SERIAL_HUB_MCP_LOGIN_"
-"""The hub is another process, and a client passes it only the project's own variables."""
+"""Required, because a client passes only variables with serial-hub's prefix to the hub."""
 
 ShellName = Annotated[Literal["posix", "uboot", "zephyr", "micropython", "prompt"], AnyCase]
 

@@ -25,7 +25,7 @@ from serial_hub.operations.payload import Bytes, Data, Encoding, Newline
 from serial_hub.text.payload import MAX_PAYLOAD_BYTES
 
 MAX_RECEIVED_BYTES = 16 * 1024 * 1024
-"""Of one result, which the hub holds in memory as bytes, as text and as hex."""
+"""The limit on one result, which the hub holds in memory as bytes, as text and as hex."""
 
 MAX_TRIGGERS = 16
 
@@ -43,7 +43,7 @@ def regex_text(regex: Any) -> Any:
 
 
 def _pairs(given: Any) -> list[Any]:
-    """Takes every likely way to write them."""
+    """`on` as [pattern, reply] lists, from a mapping, pairs, or objects with those two keys."""
     pairs = [given] if isinstance(given, Mapping) and "reply" in given else given
     if isinstance(pairs, Mapping):
         pairs = list(pairs.items())
@@ -241,12 +241,7 @@ class Receive(Listening, Showing, Operation[Received]):
     ] = None
     fail_on: Annotated[
         Regex | Sequence[Regex] | None,
-        Rule(
-            "Regexes",
-            sent_as=list[str],
-            before=_patterns,
-            max_length=MAX_TRIGGERS,
-        ),
+        Rule("Regexes", sent_as=list[str], before=_patterns, max_length=MAX_TRIGGERS),
     ] = None
 
     @classmethod

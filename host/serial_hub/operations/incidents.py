@@ -12,7 +12,7 @@ class Frame(Record):
     file: str | None = None
     line: int | None = None
     inlined: bool = False
-    """Into the next frame."""
+    """The compiler inlined this function into that of the next frame."""
 
     def __str__(self) -> str:
         place = self.file and f"at {self.file}{f':{self.line}' if self.line else ''}"
@@ -21,7 +21,7 @@ class Frame(Record):
 
 
 class Crash(Record, kw_only=True):
-    """All that have one cause and place. Where they differ, the fields are those of the last."""
+    """The crashes that share a cause and a place. Where they differ, fields describe the last."""
 
     source: str | None = None
     """Only where several logs were asked about."""

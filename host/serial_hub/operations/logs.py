@@ -25,7 +25,7 @@ from serial_hub.pieces import now_ms
 from serial_hub.text.payload import MAX_PAYLOAD_BYTES
 
 MAX_FOUND_BYTES = 64 * 1024 * 1024
-"""Of one query's JSON, which the hub holds in memory."""
+"""The limit on one query's JSON, which the hub holds in memory."""
 
 _AGE_UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _AGE_PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d|w)(?:in)? ?"
@@ -114,7 +114,7 @@ class Found(Record):
     lines: list[str] = []
     groups: list[LineGroup] = []
     omitted: int = 0
-    """The groups that later pages have."""
+    """How many groups are left for later pages."""
     truncated: bool = False
     next_cursor: str | None = None
     earliest_seq: int | None = None

@@ -79,7 +79,7 @@ class Caller:
             answer = await self._redial(key)
 
     async def _redial(self, key: str) -> dict[str, Any]:
-        """The tunnel's end, at OUTAGE_LIMIT_S, is what stops this."""
+        """Retries until it is cancelled, which happens when the tunnel reaches OUTAGE_LIMIT_S."""
         hello, pause_s = self._hello | {"resume": key, "received": self._tunnel.received}, _RETRY_S
         while True:
             hello["attempt"] = next(self._attempts)

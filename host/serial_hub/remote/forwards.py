@@ -48,8 +48,9 @@ async def forward(request: Request, channel: socket.socket, tunnel: Tunnel, own:
 
 
 def _listen(request: Request, connect: Connect, undo: contextlib.ExitStack) -> Serving:
-    listen, allow = Listen.parse(request["listen"]), map(ipaddress.ip_network, request["allow"])
-    networks, family = list(allow), socket.AF_INET6 if listen.host.version == 6 else socket.AF_INET
+    listen = Listen.parse(request["listen"])
+    networks = [ipaddress.ip_network(each) for each in request["allow"]]
+    family = socket.AF_INET6 if listen.host.version == 6 else socket.AF_INET
     try:
         server = socket.create_server((str(listen.host), listen.port), family=family)
     except OSError as error:

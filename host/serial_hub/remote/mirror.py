@@ -40,7 +40,7 @@ class _Reached(NamedTuple):
 
 
 _reached: ContextVar[list[_Reached]] = ContextVar("reached")
-"""By the running call, whose threads inherit it."""
+"""The paths that the running call has used. Its threads inherit the list."""
 
 
 def mirrors_dir() -> Path:

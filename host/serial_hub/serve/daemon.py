@@ -135,7 +135,7 @@ class Daemon:
     async def _admit_remote(
         self, accepted: dict[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        from serial_hub.remote.callers import RemoteCallers, greeting_of
+        from serial_hub.remote.hub_end import RemoteCallers, greeting_of
         from serial_hub.serve.keys import Keys
 
         if self._stopping.is_set():
@@ -190,7 +190,7 @@ class Daemon:
         return client
 
     def _gives_way_to(self, client: Client) -> bool:
-        """A hub that nobody is using makes room for one with the client's settings or version."""
+        """Whether to exit, so that the client can start a hub with its own settings or version."""
         is_unused = self._on_demand and self._has_had_a_client and self._hub.is_idle
         return self._stopping.is_set() or (is_unused and bool(client.warnings))
 

@@ -10,14 +10,14 @@ from serial_hub.errors import Denied
 from serial_hub.hub.access import Access
 from serial_hub.hub.connection import Client
 from serial_hub.hub.hub import Hub
-from serial_hub.remote.callers import RemoteCallers
+from serial_hub.remote.hub_end import RemoteCallers
 
 LOOK_EVERY_S = 0.25
 
 
 class Keys:
-    """The file is asked again and again, because sshd goes on serving a connection that it has
-    let in, and even starts new commands on it.
+    """Polls authorized_keys, because sshd goes on serving a connection after its key is removed,
+    and even starts new commands on it.
     """
 
     def __init__(self, hub: Hub) -> None:

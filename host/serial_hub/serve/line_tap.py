@@ -1,4 +1,4 @@
-"""Hand a client's line to its taker as it arrives, without waking the task that reads lines."""
+"""Pass a client's line to a callback as it arrives, without waking the task that reads lines."""
 
 import asyncio
 from collections.abc import Callable

@@ -56,7 +56,7 @@ class DirectCalls:
         self._is_closed = False
 
     def close(self) -> None:
-        """Keep no task from now on. The session waits for those that it could not cancel."""
+        """Let tasks end once they have answered. An idle one would hold up the session's end."""
         self._is_closed = True
 
     def take(self, line: str | bytes) -> bool:

@@ -37,7 +37,7 @@ class Backpressure:
         self._call_ended.set()
 
     def place_for(self, tool: str) -> contextlib.AbstractAsyncContextManager[None]:
-        """Searches run side by side, so all would fill memory before the first answer piled up."""
+        """Limit concurrent searches, which would fill memory before any answer was written."""
         return self._searches if tool in ("log_query", "report") else contextlib.nullcontext()
 
     @property

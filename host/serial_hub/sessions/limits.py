@@ -16,7 +16,7 @@ from serial_hub.hub.connection import source_of
 from serial_hub.hub.hub import Hub
 from serial_hub.operations import base
 from serial_hub.sessions.granted_ports import granted_ports
-from serial_hub.tools.listing import paged
+from serial_hub.tools.listing import KEYS, paged
 from serial_hub.tools.opening import OpenArguments, open_request
 from serial_hub.tools.tool import Call, Result, Tool
 
@@ -34,18 +34,9 @@ _USE = """
 """
 OPEN_TO = {"watch": frozenset(_WATCH.split()), "use": frozenset((_WATCH + _USE).split())}
 
-# They use a connection that the client has, and so need no new look at the lab's ports.
+# These use a connection that the client already has, so its ports need not be looked up again.
 _ON_CONNECTION = ("close", "follow", "history")
 _LISTINGS = ("list_ports", "get_status", "reserve", "profile_list")
-# The lists in their results, each with the field that a cursor names.
-_LISTS = {
-    "ports": "path",
-    "bridges": "name",
-    "connections": "connection_id",
-    "recordings": "port",
-    "reservations": "source",
-    "profiles": "name",
-}
 # The owner's notes and paths, and warnings that may be about anything in the lab.
 _WITHHELD = {"open": ("note", "elf", "warnings"), "service_info": ("warnings",)}
 
@@ -87,7 +78,7 @@ def _require_role(access: Access, name: str, given: Mapping[str, Any]) -> None:
 
 
 async def _require_own_port(call: Call, access: Access, given: Mapping[str, Any]) -> None:
-    """A name counts also on its own, or someone else's profile could be used on another port."""
+    """Also checks the profile alone, so that another port's profile cannot be used on this one."""
     named = [{key: given[key]} for key in ("profile", "port") if given.get(key)]
     for each in [given, *(each for each in named if each != given)]:
         request, _ = await open_request(call.hub, call.client, OpenArguments.check("open", each))
@@ -107,7 +98,7 @@ async def _list(
     whole = await run({**given, "cursor": None}, False)
     result = {
         name: [each for each in whole[name] if each.get("source") in access.sources]
-        for name in _LISTS
+        for name in KEYS
         if name in whole
     }
     if tool.name == "reserve" and "warnings" in whole:  # Such as that one was taken away.
@@ -118,7 +109,7 @@ async def _list(
         result["profiles"] = await _own_profiles(call, access, whole["profiles"])
     if call.bounded and "connections" in result:
         result["connections"].sort(key=lambda status: not status["yours"])
-    return paged(call, result, given.get("cursor"), **_LISTS)
+    return paged(call, result, given.get("cursor"))
 
 
 async def _own_profiles(call: Call, access: Access, profiles: list[Result]) -> list[Result]:

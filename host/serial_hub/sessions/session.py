@@ -21,9 +21,9 @@ from serial_hub.sessions.limits import run_limited
 from serial_hub.tools.excerpt import json_size
 from serial_hub.tools.remote_client import RemoteClient
 from serial_hub.tools.tool import Call, Result, Tool
-from serial_hub.tools.toolsets import Places, imported, load, places_of
+from serial_hub.tools.toolsets import Places, load, loaded, places_of
 
-# Reading what is buffered never yields, so a client's burst would keep the ports waiting.
+# Reading buffered lines never yields to the event loop, so a burst of them would stall the ports.
 _LINES_PER_TURN = 16
 # Both ends of a message fit a result even if each character takes 12 bytes of JSON.
 _ERROR_END_CHARS = 400
@@ -38,7 +38,6 @@ class Session(ABC):
         self._hub = hub
         self._client = client
         self._tools = places_of(client.toolsets)
-        self._loaded: dict[str, Tool] = {}
         self._reader = reader
         self._writer = writer
         self._backpressure = Backpressure(writer)
@@ -74,8 +73,8 @@ class Session(ABC):
                     call: Awaitable[Result] = run_limited(limited, tool, arguments, run)
                 else:
                     call = run(arguments, bounded)
-                if isinstance(self._client, RemoteClient):
-                    return await self._client.files.during(call)
+                if isinstance(client, RemoteClient):
+                    return await client.files.during(call)
                 return await call
         except HubError as error:
             raise _shortened(error) if bounded else error from None
@@ -89,16 +88,14 @@ class Session(ABC):
             backpressure.end_call(size)
 
     def _tool(self, name: str) -> Tool:
-        if name not in self._loaded:
-            try:
-                self._loaded[name] = load(self._tools[name], name)
-            except Exception as error:
-                logger.exception("cannot import %s", name)
-                raise HubError(
-                    f"the hub cannot load {name}: {error}; if serial-hub was upgraded meanwhile, "
-                    "run 'serial-hub stop'"
-                ) from None
-        return self._loaded[name]
+        try:
+            return load(self._tools[name], name)
+        except Exception as error:
+            logger.exception("cannot import %s", name)
+            raise HubError(
+                f"the hub cannot load {name}: {error}; if serial-hub was upgraded meanwhile, "
+                "run 'serial-hub stop'"
+            ) from None
 
     def _track(self, call: asyncio.Task[Any]) -> None:
         self._calls.add(call)
@@ -156,7 +153,7 @@ class CallsSession(Session):
 
     async def _import_tool(self, name: str) -> None:
         """In a thread, so that capture goes on. The call itself reports a failure."""
-        if name in self._tools and self._tools[name] not in imported:
+        if name in self._tools and (self._tools[name], name) not in loaded:
             with contextlib.suppress(HubError):
                 await asyncio.to_thread(self._tool, name)
 

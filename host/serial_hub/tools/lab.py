@@ -45,8 +45,8 @@ class AttachArguments(NodeArguments):
     attached: bool
 
 
-class _Bench:
-    """Where one client's lab runs."""
+class _ClientLab:
+    """Holds one client's lab, while it has one running."""
 
     def __init__(self, hub: Hub) -> None:
         self.changing = asyncio.Lock()
@@ -92,14 +92,14 @@ async def vserial_start(call: Call, arguments: ConfigArguments) -> Result:
     port by its link or path, with `open` or any program. The lab stops when you leave.
     vserial_ports takes a next_cursor.
     """
-    lab = await _bench(call).start(call.client, arguments.config)
+    lab = await _own_lab(call).start(call.client, arguments.config)
     return paged(call, {"ports": lab.ports()}, ports="node")
 
 
 @tool(read_only=True)
 async def vserial_ports(call: Call, arguments: Paged) -> Result:
     """List the running lab's ports, in node order."""
-    lab = _bench(call).lab
+    lab = _own_lab(call).lab
     result = {"ports": lab.ports(), **_warnings(lab)}
     return paged(call, result, arguments.cursor, ports="node")
 
@@ -107,16 +107,16 @@ async def vserial_ports(call: Call, arguments: Paged) -> Result:
 @tool()
 async def vserial_inject(call: Call, arguments: InjectArguments) -> Result:
     """Damage the next byte that a node receives. Several faults take a byte each, in order."""
-    _bench(call).lab.node(arguments.node).faults.inject(parse_fault(arguments.fault))
+    _own_lab(call).lab.node(arguments.node).faults.inject(parse_fault(arguments.fault))
     return {"injected": True}
 
 
 @tool()
 async def vserial_attach(call: Call, arguments: AttachArguments) -> Result:
     """Unplug a node, or plug it in again. A pty comes back under a new path and the same link."""
-    bench = _bench(call)
-    async with bench.changing:
-        node = bench.lab.node(arguments.node)
+    own = _own_lab(call)
+    async with own.changing:
+        node = own.lab.node(arguments.node)
         if arguments.attached:
             await node.attach()
         else:
@@ -127,14 +127,14 @@ async def vserial_attach(call: Call, arguments: AttachArguments) -> Result:
 @tool()
 async def vserial_stop(call: Call, arguments: Arguments) -> Result:
     """Stop the lab, and remove its ports and links. The trace stays."""
-    bench = _bench(call)
-    lab = bench.lab
-    await bench.close()
+    own = _own_lab(call)
+    lab = own.lab
+    await own.close()
     return {"stopped": True, **_warnings(lab)}
 
 
-def _bench(call: Call) -> _Bench:
-    return call.hub.kept(_Bench, call.client)
+def _own_lab(call: Call) -> _ClientLab:
+    return call.hub.kept(_ClientLab, call.client)
 
 
 def _warnings(lab: Lab) -> Result:

@@ -5,17 +5,27 @@ from serial_hub.operations.base import MAX_RESULT_BYTES, Record
 from serial_hub.tools.excerpt import json_size
 from serial_hub.tools.tool import Call, Result, plain
 
+KEYS = {
+    "ports": "path",
+    "bridges": "name",
+    "connections": "connection_id",
+    "recordings": "port",
+    "reservations": "source",
+    "profiles": "name",
+    "sources": "source",
+}
+"""The lists that are cut into pages, each with the field that tells its items apart."""
 _SEPARATOR_BYTES = len(", ")
 
 
 def paged(call: Call, whole: Record | Result, cursor: str | None = None, **keys: str) -> Result:
-    """`keys` names each list in `result`, and the field that tells its items apart.
+    """The page of `whole` that starts at `cursor`. `keys` replaces entries of KEYS.
 
     A cursor names the first item of its page, so items that come and go before it shift nothing.
     A page has at least one item, and splits none.
     """
     result = plain(whole)
-    keys = {name: key for name, key in keys.items() if name in result}
+    keys = {name: key for name, key in (KEYS | keys).items() if name in result}
     items = [(name, item) for name in keys for item in result[name]]
     cursors = [f"{name}:{item[keys[name]]}" for name, item in items]
     if cursor and cursor not in cursors:

@@ -36,7 +36,7 @@ class ReservedPorts:
             await self._hub.reservations.load()
 
     async def claim_bridges(self) -> None:
-        """After the recordings have opened theirs, because those know the line settings."""
+        """Call it after recordings have reopened their ports, since they know the line settings."""
         for source in {each.source for each in self._hub.reservations.all}:
             await self._keep_claim(source)
 

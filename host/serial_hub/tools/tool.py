@@ -79,12 +79,13 @@ class Call(msgspec.Struct, frozen=True):
     progress: Progress
     bounded: bool
     """The result goes to an agent, and so must keep to MAX_RESULT_BYTES."""
-    turn_on: Connection | None = None
+    named_connection: Connection | None = None
+    """Set for an operation `OnConnection`, which runs while it holds that connection's turn."""
 
     @property
     def connection(self) -> Connection:
-        assert self.turn_on
-        return self.turn_on
+        assert self.named_connection
+        return self.named_connection
 
 
 A = TypeVar("A", bound=Fields)
@@ -164,8 +165,8 @@ def tool(
 ) -> Callable[[Callable[[Call, A], Awaitable[Record | Result]]], Tool]:
     """Make a tool of a function. Agents are told its docstring, or else its operation's.
 
-    Every word costs each agent its context. So the schema does not describe again the arguments
-    of `like`, which another tool does, and leaves out the `unlisted` ones.
+    Schemas use up an agent's context. So the arguments of `like`, which another tool describes,
+    get no description here, and the `unlisted` ones are left out.
     """
 
     def make(function: Callable[[Call, A], Awaitable[Record | Result]]) -> Tool:
@@ -195,7 +196,7 @@ def _flatten(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, A
     # Bounds are enforced with a clear message; spelling them out would only spend tokens.
     kept = ("type", "enum", "description", "default", "required")
     flat = {key: schema[key] for key in kept if schema.get(key) is not None}
-    if flat.get("default") is False:  # As anyone takes a flag to be.
+    if flat.get("default") is False:  # A flag is assumed to be off by default.
         del flat["default"]
     if "properties" in schema:
         fields = schema["properties"].items()

@@ -12,8 +12,8 @@ from serial_hub.tools.tool import Tool
 Places = dict[str, str]
 """The module of each tool, by the tool's name."""
 
-imported: set[str] = set()
-"""Modules that `load` need not wait for. `sys.modules` also has those still being imported."""
+loaded: dict[tuple[str, str], Tool] = {}
+"""By module and name. `sys.modules` would also list a module that is still being imported."""
 
 
 def _in(module: str, names: str) -> Places:
@@ -85,9 +85,10 @@ def places_of_loaded(*tools: Tool) -> Places:
 
 def load(module: str, name: str) -> Tool:
     """Blocks the first time, for as long as the import takes."""
-    members = vars(import_module(module)).values()
-    imported.add(module)
-    return next(each for each in members if isinstance(each, Tool) and each.name == name)
+    if (module, name) not in loaded:
+        members = vars(import_module(module)).values()
+        loaded.update({(module, each.name): each for each in members if isinstance(each, Tool)})
+    return loaded[module, name]
 
 
 def unknown_tool(name: str, offered: Iterable[str]) -> NotFound:

@@ -80,9 +80,8 @@ def goal_of(
         match or None,
         pattern,
         arguments.max_bytes,
-        None,
-        ignore_ansi,
-        at_crash,
+        ignore_ansi=ignore_ansi,
+        at_crash=at_crash,
     )
 
 

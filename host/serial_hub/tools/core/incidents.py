@@ -163,7 +163,7 @@ def _not_kept(source: str, history: History, query: Query, problem: str | None) 
 
 
 def _lacks(call: Call, view: LogView, query: Query) -> Iterator[str]:
-    """What may hide a crash."""
+    """Warnings about what the log is missing, since a crash may have been there."""
     if call.hub.logs.is_filing(view.source):
         yield f"{view.source}: a bridge's backlog is still arriving; ask again"
     yield from filter(None, [call.hub.logs.refusal(view.source)])

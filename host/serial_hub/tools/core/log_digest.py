@@ -50,7 +50,7 @@ def digest_page(
 
 
 def _rare_and_common(groups: list[Group]) -> list[Group]:
-    """From both ends, so that a first page has the one odd line and also what fills the log."""
+    """Interleave the rarest groups with the commonest, so that the first page shows both."""
     rarest, commonest = reversed(groups), iter(groups)
     turns = itertools.cycle([rarest, commonest, *[rarest] * (_RARE_FOR_EACH_COMMON - 1)])
     return [next(end) for end in itertools.islice(turns, len(groups))]

@@ -104,7 +104,7 @@ async def log_stats(call: Call, arguments: LogStats) -> Result:
     total, disk_bytes = sum(s.entries for s in sources), sum(s.disk_bytes for s in sources)
     retain_bytes = _retain_bytes(logs, [source.retain_bytes for source in sources])
     result = Stats(logs.root, total, disk_bytes, retain_bytes, sources)
-    return paged(call, result, arguments.cursor, sources="source")
+    return paged(call, result, arguments.cursor)
 
 
 @tool(destructive=True)

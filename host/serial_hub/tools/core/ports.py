@@ -52,7 +52,7 @@ async def list_ports(call: Call, arguments: ListPorts) -> Result:
     ports = [_describe_port(hub, *each) for each in found]
     bridges, recorded = [_describe_bridge(hub, each) for each in pairings], hub.kept(RecordedPorts)
     listing = Listing(ports, bridges, problems + recorded.warnings, await recorded.describe())
-    return paged(call, listing, arguments.cursor, ports="path", bridges="name", recordings="port")
+    return paged(call, listing, arguments.cursor)
 
 
 @tool()
@@ -103,14 +103,12 @@ async def get_status(call: Call, arguments: GetStatus) -> Result:
     if wanted := arguments.connection_id:
         connections = [call.hub.connections.get(wanted) or call.hub.connection(call.client, wanted)]
     result = {"connections": [_status(call, connection) for connection in connections]}
-    if call.bounded:  # Its own are not to be lost on a later page.
+    if call.bounded:  # The caller's own connections go on the first page.
         result["connections"].sort(key=lambda status: not status["yours"])
     if recordings:
         result["recordings"] = list(map(plain, recordings))
     warnings = {"warnings": recorded.warnings} if recorded.warnings else {}
-    return paged(
-        call, result | warnings, arguments.cursor, connections="connection_id", recordings="port"
-    )
+    return paged(call, result | warnings, arguments.cursor)
 
 
 @tool(destructive=True)

@@ -37,7 +37,7 @@ async def profile_save(call: Call, arguments: ProfileSave) -> SavedProfile:
 async def profile_list(call: Call, arguments: ProfileList) -> Result:
     saved = await asyncio.to_thread(_profiles(call).all)
     profiles = SavedProfiles([{"name": name} | fields for name, fields in saved.items()])
-    return paged(call, profiles, arguments.cursor, profiles="name")
+    return paged(call, profiles, arguments.cursor)
 
 
 @tool(destructive=True)

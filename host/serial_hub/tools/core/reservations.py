@@ -44,7 +44,7 @@ async def reserve(call: Call, arguments: ReserveArguments) -> Result:
         await ports.settle()
         warnings += reservations.tell(client.user) + _unfinished_jobs(call, shown)
     result = operation.Reservations([_describe(call, each) for each in shown], warnings)
-    return paged(call, result, arguments.cursor, reservations="source")
+    return paged(call, result, arguments.cursor)
 
 
 @tool(read_only=True)

@@ -13,7 +13,7 @@ from serial_hub.text.patterns import Pattern
 from serial_hub.tools.tool import Result
 
 MAX_REPLIES = 1000
-"""To one pattern. A reply whose echo matches its own pattern would never stop."""
+"""For each pattern. A reply whose echo matches its own pattern would never stop."""
 
 
 class _Trigger:

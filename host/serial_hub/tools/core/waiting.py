@@ -15,7 +15,7 @@ from serial_hub.tools.tool import Call, Result
 
 # How long a wait goes on for the rest of a dump, and the silence that ends one with no last line.
 _DUMP_MS, _DUMP_IDLE_MS = 3000, 300
-# Of all groups together, in a result that must fit an agent's context.
+# The limit on all of a regex's groups together, in a result for an agent.
 _MOST_CAPTURED_CHARS = 256
 
 

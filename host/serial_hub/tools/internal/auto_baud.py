@@ -95,9 +95,9 @@ async def _switch(connection: Connection, rate: int) -> bool:
         return True
     try:
         await connection.reconfigure({"baud_rate": rate})
-    except HubError as error:
-        if isinstance(error, (Disconnected, TimedOut)):
-            raise
+    except (Disconnected, TimedOut):
+        raise
+    except HubError:
         return False
     await asyncio.sleep(_SETTLE_S + port.round_trip_s)
     return True

@@ -24,8 +24,8 @@ _ENTRY_CHARS = 100
 _MOST_EMPTY_BATCHES = 10
 
 
-class Pages:
-    """A client's one reading."""
+class ClientReading:
+    """The log search or export that a client has in progress. A new one replaces it."""
 
     def __init__(self, hub: Hub) -> None:
         self.reading: LogReading | None = None
@@ -59,7 +59,7 @@ async def start_reading(call: Call, arguments: StartArguments) -> Result:
     open_sources = set(hub.ports) & set(await sources_named(call, None))
     reading = LogReading(hub.settings.logs_dir, sources, open_sources, notes.append)
     backtraces = await asyncio.to_thread(_backtraces, call, arguments, reading)
-    kept = hub.kept(Pages, call.client)
+    kept = hub.kept(ClientReading, call.client)
     kept.reading, kept.pages = reading, _pages(call, reading, request, backtraces, notes)
     return {}
 
@@ -67,7 +67,7 @@ async def start_reading(call: Call, arguments: StartArguments) -> Result:
 @tool(read_only=True)
 async def read_on(call: Call, arguments: Arguments) -> Result:
     """The next entries, notes and decoded frames. A batch's last page has `after_batch`."""
-    kept = call.hub.kept(Pages, call.client)
+    kept = call.hub.kept(ClientReading, call.client)
     async with kept.turn:
         if kept.reading and kept.pages:
             kept.reading.only = await sources_named(call, None)

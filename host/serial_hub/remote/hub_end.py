@@ -57,7 +57,7 @@ class RemoteCaller:
             forward=self._forward,
         )
         if Path(cwd := str(hello.get("cwd"))).is_absolute():
-            self.client.cwd = Path(cwd)  # Only to know a pty's link by a relative name.
+            self.client.cwd = Path(cwd)  # Used only to resolve the relative path of a pty's link.
         self._attempt = -1
         self._conversation: asyncio.Future[None] | None = None
         self._forwarded: dict[int, int] = {}
@@ -102,7 +102,7 @@ class RemoteCaller:
         self._conversation = asyncio.ensure_future(self._talk(channel))
 
     async def _talk(self, channel: socket.socket) -> None:
-        """Not a task of the tunnel, whose end would cut the client's leaving short."""
+        """Not a task of the tunnel, because closing that would cancel the client's clean-up."""
         reader, writer = await asyncio.open_connection(sock=channel, limit=MAX_MESSAGE_BYTES)
         with contextlib.closing(writer):
             await self._converse(self.client, self._role, reader, writer)
