@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -75,3 +76,11 @@ def test_a_long_error_is_shortened_only_for_an_agent(agent, character):
     assert re.fullmatch("connection .* is not open; call open first", fields["error"])
     with serial_hub.connect() as hub, pytest.raises(errors.NotFound, match=name):
         hub.call("read", connection_id=name)
+
+
+def test_a_configured_export_whose_address_is_taken_is_busy(own_home):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        export = f'[[ports]]\nport = "sim://echo"\ntcp = {taken.getsockname()[1]}\n'
+        (own_home.project / "hub.toml").write_text(export)
+        done = own_home.run("serve", "--config", "hub.toml", "--json", check=False)
+    assert json.loads(done.stdout)["code"] == "busy"
