@@ -3,6 +3,7 @@
 import tempfile
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -59,6 +60,19 @@ def test_adjoining_ranges_give_each_byte_once(data, step, seq):
     assert "".join(entry.hex for entry in found) == data.hex()
 
 
+@pytest.mark.parametrize(
+    ("line", "began"),
+    [
+        (b"\x1b[01;32mConnecting.... done\n", 8),
+        (b"uart:~$ \x1b[8D\x1b[J<inf> up\n", 8),
+        (b"uart:~$ \x1b[8D\x1b[Jerase 100%\x1b[4D\x1b[Jdone\n", 8),
+        (b"Erasing: 100%\x1b[4D\x1b[Jdone\n", 0),
+    ],
+)
+def test_a_line_has_the_time_of_the_first_byte_that_it_still_shows(line, began):
+    assert [entry.ts for entry in Log(line, 8).paged()] == [began]
+
+
 words = st.sampled_from(["ab", "c", "-", "é"])
 controls = ["\x1b[1m", "\x1b[K", "\b", "\x1b[1D", "\x1b[2D\x1b[J", "\x1b[8D\x1b[J", "\x1b]0;t\a"]
 controls += ["\x1b[m\x0f", "\x1b[1K"]
@@ -71,6 +85,21 @@ def test_no_block_is_passed_over_that_shows_the_text(line):
         partition = Partition(file, line, file.write(raw))
         for text in {shown(line), shown(line)[1:], shown(line)[-3:]} - {""}:
             assert list(partition.select(range(1), Wanted([text]))) == [0]
+
+
+@pytest.mark.parametrize(
+    ("last", "blocks"),
+    [("uart:~$ \x1b[8D\x1b[Jdone", []), ("Erasing: 100%\x1b[4D\x1b[Jdone", [0])],
+)
+@pytest.mark.parametrize("prompts", [0, 3])
+def test_an_erased_prompt_lets_a_block_be_passed_over_but_an_erased_word_does_not(
+    prompts, last, blocks
+):
+    text = "uart:~$ \x1b[8D\x1b[J<inf> up\n" * prompts + f"{last}\n"
+    raw = msgspec.json.Encoder().encode_lines(Log(text.encode(), 4096).entries)
+    with tempfile.TemporaryFile() as file:
+        partition = Partition(file, text, file.write(raw))
+        assert list(partition.select(range(1), Wanted(["Erasing: done"]))) == blocks
 
 
 def test_what_a_search_learns_of_a_partition_lapses_when_it_grows(tmp_path):

@@ -22,6 +22,12 @@ ZEPHYR = PROMPT + b"\x1b[8D\x1b[J[00:00:01.000,000] <inf> main: up\x1b[0m\r\n" +
         ("$ lx\b \bs", "$ ls"),
         ("$ lx\b\x1b[Ks", "$ ls"),
         ("$ lx\x1b[1D\x1b[Js", "$ ls"),
+        ("Erasing: 100%\x1b[4D\x1b[Jdone", "Erasing: done"),
+        ("uart:~$ help\x1b[4D\x1b[Jkernel uptime", "uart:~$ kernel uptime"),
+        ("uart:~$ help\x1b[4D\x1b[Jls\x1b[10D\x1b[J<inf> up", "<inf> up"),
+        ("uart:~$ \x1b[8D\x1b[Jerase 100%\x1b[4D\x1b[Jdone", "erase done"),
+        ("\x00\ufffduart:~$ \x1b[8D\x1b[J<inf> up", "<inf> up"),
+        ("\x00up\x1b[J", "\x00up"),
         ("hello\b\b", "hello"),
         ("abc\b\b\x1b[1P", "ac"),
         ("load 50%\x1b[3D75%", "load 75%"),
@@ -34,6 +40,7 @@ ZEPHYR = PROMPT + b"\x1b[8D\x1b[J[00:00:01.000,000] <inf> main: up\x1b[0m\r\n" +
 )
 def test_a_line_shows_what_a_terminal_would(text, seen):
     assert shown(text) == seen
+    assert "".join(part for part, _ in runs(text, strings=False)) == seen.replace("\r", "")
 
 
 def test_colours_are_kept_as_styles_and_other_controls_are_spelt_out():

@@ -5,6 +5,7 @@ line may take several entries. A `Line` is a list of such parts. `joined` gives 
 `whole` makes one entry of each.
 """
 
+import bisect
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from serial_hub.logs.lines import CUTS, MAX_LINE_BYTES
 from serial_hub.logs.records import MARKS, Entry
 from serial_hub.text.lines import (
     AFTER_BARE_CR,
-    START_OVER,
+    MOVES_BACK,
     is_binary,
     is_mostly_binary,
     readable,
@@ -142,19 +143,26 @@ def whole(line: Line) -> Entry:
     first, last = line[0], line[-1]
     if first is last and not first.cut:
         return first
-    # The line takes its time from its first visible part, not from a prompt that was erased.
-    redrawn = (part for part in reversed(line) if START_OVER.search(part.line))
-    origin = next(redrawn, None) or next((part for part in line if shown(part.line)), first)
+    texts = [part.line for part in line]
     return replace(
-        origin,
+        line[_first_visible(texts)],  # For its time, which must not be that of an erased prompt.
         seq=last.seq,
         offset=first.offset,
-        line="".join(part.line for part in line),
+        line="".join(texts),
         hex="".join(part.hex for part in line),
         bytes=sum(part.bytes for part in line),
         cut=CUTS[continues(first), is_unfinished(last) and not has_ended(last)],
         redacted=any(part.redacted for part in line),
     )
+
+
+def _first_visible(parts: list[str]) -> int:
+    """The last part from which the line looks the same as it does whole."""
+    if not MOVES_BACK.search(text := "".join(parts)):
+        return next((index for index, part in enumerate(parts) if shown(part)), 0)
+    seen = shown(text)
+    later = range(1, len(parts))
+    return bisect.bisect_left(later, True, key=lambda index: shown("".join(parts[index:])) != seen)
 
 
 def text_of(entry: Entry) -> str:

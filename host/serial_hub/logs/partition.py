@@ -13,6 +13,7 @@ import stringzilla
 from serial_hub.logs.blocks import Decoded, Key, Wanted
 from serial_hub.logs.prefilter import has_any
 from serial_hub.logs.records import Entry
+from serial_hub.text.lines import shown
 
 BLOCK_BYTES = 64 * 1024
 _BLOCKS_PER_SCAN = 32
@@ -22,8 +23,9 @@ _CUT_OR_EVENT = b't":"'
 _HARMLESS_ESCAPES = (rb'"line":"\u001b[', rb'\u001b[0m","hex"', rb"\"", rb"\t")
 _OPENS_AND_CLOSES = rb'"line":"\u001b[0m","hex"'
 _COLOURS = rb"(?:\\u001b\[[0-9;:]*m)++"
-# A move to the left that text/lines.py does not take for the erasure of a whole line.
-_OVERWRITES = rb"D(?<=[0-9\[]D)(?:(?<=\[[0-3]D)|(?<=\[D)|(?!\\u001b\[J))"
+# The end of a move to the left, with and without an erasure after it.
+_BACK_AND_ERASE = rb"D\u001b[J"
+_OVERWRITES = rb"D(?<=[0-9\[]D)(?!\\u001b\[J)"
 
 _decoder = msgspec.json.Decoder(Entry)
 
@@ -143,7 +145,7 @@ def _may_show(raw: bytes, text: bytes) -> bool:
     absent = (
         each for each in itertools.chain(parts, [text]) if not stringzilla.contains(raw, each)
     )
-    if (part := next(absent, None)) is None:
+    if (part := next(absent, None)) is None or _may_erase_part_of_a_line(raw):
         return True
     suspects = [_OVERWRITES] if b"D" in raw else []
     for size in range(1, len(part)):
@@ -155,6 +157,19 @@ def _may_show(raw: bytes, text: bytes) -> bool:
     if not suspects or _shows_as_stored(raw):
         return False
     return any(re.search(each, raw) for each in suspects)
+
+
+def _may_erase_part_of_a_line(raw: bytes) -> bool:
+    """False if every erasure removes the same whole prompt, as Zephyr's does before a log line."""
+    if b"J" not in raw or (first := stringzilla.find(raw, _BACK_AND_ERASE)) < 0:
+        return False
+    prompt = raw[raw.rfind(b'"line":"', 0, first) : first + len(_BACK_AND_ERASE)]
+    if stringzilla.count(raw, prompt) != stringzilla.count(raw, _BACK_AND_ERASE):
+        return True
+    try:
+        return bool(shown(msgspec.json.decode(b'{%s"}' % prompt)["line"]))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return True
 
 
 def decode_lines(raw: bytes) -> Decoded:

@@ -4,6 +4,7 @@ A line ends at LF, or at a CR with no LF after it. Within a line, escape sequenc
 and backspaces, cursor moves and erasures act as on a terminal.
 """
 
+import functools
 import itertools
 import operator
 import re
@@ -14,16 +15,16 @@ from serial_hub.text.printable import inert
 _STRING = r"\x1b[\]PX^_][^\x07\x1b\r\n]*(?:\x07|\x1b\\)"
 # With TERM=vt102 or linux, the sequence that resets the colours has a shift-in (0x0f) after it.
 _SEQUENCE = rf"\x1b\[[0-?]*[ -/]*[@-~]\x0f?|{_STRING}|\x1b[ -/]*[0-~]"
-# Sequences that erase the line so far. Zephyr's shell removes its prompt by moving back over it and
-# erasing the rest of the screen, so any such move of four columns or more is taken for that.
-_START_OVER = r"\x1b\[(?:(?:[4-9]|[1-9]\d{1,3})D\x1b\[J|[01]?G|[12]K)"
+_START_OVER = r"\x1b\[(?:[01]?G|[12]K)"
+# Zephyr's shell removes its prompt by moving back over it and erasing the rest of the screen.
+_BACK_AND_ERASE = r"\x1b\[\d{1,4}D\x1b\[J"
 # These four are compiled on first use, because short commands import this module.
 _EXTENDED_COLOUR = r"(?<!\d)[345]8;(?:5;\d*|2;\d*;\d*;\d*)"
 _TOKEN = (
     rf"(?s)(?P<over>{_START_OVER})|\x1b\[(?P<colours>[0-9;:]*)m\x0f?|(?P<string>{_STRING})"
     rf"|\x1b\[(?P<count>\d{{0,4}})(?P<edit>[CDJKP])|(?P<hidden>{_SEQUENCE})|\x08|.[^\x1b\x08]*"
 )
-_STARTED_OVER = rf"(?<![^\r\n])[^\r\n]*(?:{_START_OVER})"
+_UP_TO_ERASURE = rf"(?<![^\r\n])[^\r\n]*(?:{_START_OVER}|{_BACK_AND_ERASE})"
 _ENDING_CRS = r"(?<=[^\r\n])\r+\n?"
 
 _ROW = re.compile(r"[^\r\n]+")
@@ -32,7 +33,6 @@ _NOT_TEXT = re.compile(r"[\x00-\x06\x10-\x1a\x1c-\x1f\ufffd]")
 
 _ANSI = re.compile(_SEQUENCE)
 ANSI_BYTES = re.compile(_SEQUENCE.encode())
-START_OVER = re.compile(_START_OVER)
 MOVES_BACK = re.compile(r"\x08|\x1b\[(?:\d*D|[01]?G|[12]K)")
 AFTER_BARE_CR = re.compile(r"(?<=\r)(?=[^\r\n])")
 
@@ -44,9 +44,18 @@ def shown(text: str) -> str:
     """Any number of lines as they are left on a screen, with their CRs and LFs."""
     if "\x1b" not in text and "\x08" not in text:
         return text
-    if MOVES_BACK.search(text) and MOVES_BACK.search(text := re.sub(_STARTED_OVER, "", text)):
-        return _ROW.sub(lambda row: _edited(row[0]), text)
+    if MOVES_BACK.search(text):
+        # Following each cursor move is slow, and a shell may erase its prompt on every line.
+        text = re.sub(_UP_TO_ERASURE, lambda start: "" if _is_erased(start[0]) else start[0], text)
+        if MOVES_BACK.search(text):
+            return _ROW.sub(lambda row: _edited(row[0]), text)
     return _ANSI.sub("", text)
+
+
+@functools.lru_cache(maxsize=32)
+def _is_erased(start: str) -> bool:
+    """Whether nothing is left of a line's start, which ends with an erasure."""
+    return not runs(start, strings=False)
 
 
 def without_escapes(text: str) -> str:
@@ -71,16 +80,13 @@ def runs(line: str, *, strings: bool = True) -> list[Run]:
         if token["over"]:
             cells, column = [], 0
         elif token["colours"] is not None:
-            for each in re.sub(_EXTENDED_COLOUR, "38", token["colours"]).split(";"):
-                code = each.lstrip("0")
-                if re.fullmatch("[39][0-7]|39|", code):
-                    colour = f"ansi{code[1]}" if code not in ("39", "") else ""
-                if code in ("1", "22", ""):
-                    weight = "bold" if code == "1" else ""
+            colour, weight = _restyled(colour, weight, token["colours"])
         elif token[0] == "\b" or token["edit"] == "D":
             column = max(column - count, 0)
         elif token["edit"] == "C":
             column = min(column + count, len(cells))
+        elif token["edit"] == "J" and 0 < column < len(cells) and is_binary(cells[column - 1][0]):
+            cells, column = [], 0  # Noise before a prompt, as after a reset, goes with the prompt.
         elif token["edit"]:
             del cells[column : column + count if token["edit"] == "P" else None]
         elif not token["hidden"] and (strings or not token["string"]):
@@ -88,6 +94,16 @@ def runs(line: str, *, strings: bool = True) -> list[Run]:
             cells[column : column + len(text)] = zip(text, itertools.repeat(style))
             column += len(text)
     return joined(cells)
+
+
+def _restyled(colour: str, weight: str, codes: str) -> tuple[str, str]:
+    for each in re.sub(_EXTENDED_COLOUR, "38", codes).split(";"):
+        code = each.lstrip("0")
+        if re.fullmatch("[39][0-7]|39|", code):
+            colour = f"ansi{code[1]}" if code not in ("39", "") else ""
+        if code in ("1", "22", ""):
+            weight = "bold" if code == "1" else ""
+    return colour, weight
 
 
 def joined(cells: Iterable[Run]) -> list[Run]:
