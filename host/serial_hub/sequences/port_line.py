@@ -12,6 +12,7 @@ from serial_hub.framing.at import At
 from serial_hub.framing.base import Frame, Framer, Options
 from serial_hub.framing.exchange import GRACE_MS, Exchange
 from serial_hub.framing.modbus import ModbusRtu
+from serial_hub.hub.cancellation import uncancelled
 from serial_hub.hub.connection import Connection
 from serial_hub.hub.hub import Hub
 from serial_hub.hub.reader import Goal
@@ -192,18 +193,7 @@ class PortLine(DeviceLine):
 
     async def restore(self) -> None:
         if self._held_break or self._found_levels:
-            # No cancellation may cut this short, nor end the lease before it.
-            restoring = asyncio.create_task(self._restore())
-            cancelled = None
-            while not restoring.done():
-                try:
-                    await asyncio.wait([restoring])
-                except asyncio.CancelledError as error:
-                    cancelled = error
-            if cancelled:
-                restoring.exception()
-                raise cancelled
-            restoring.result()
+            await uncancelled(self._restore())
 
     def check(self, *, timed_out: bool) -> None:
         if gap := self._connection.reader(self._began).next_gap():

@@ -8,11 +8,12 @@ import asyncio
 import contextlib
 import dataclasses
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Self
 
 from serial_hub.errors import HubError, TimedOut, Unsupported, kind_of
+from serial_hub.hub.cancellation import uncancelled
 from serial_hub.hub.connection import Client, Connection
 from serial_hub.hub.write_job import WriteJob
 from serial_hub.links.base import LineSettings, Outgoing
@@ -143,14 +144,14 @@ class Restart:
         self._connection.note_restart(self._name, what)
         client, bench, env = self._call.client, self._device.bench.path, self._device.env
         if action.command and env is not None and isinstance(client, RemoteClient):
-            await _uncancelled(asyncio.to_thread(client.files.run, bench, action.command))
+            await uncancelled(asyncio.to_thread(client.files.run, bench, action.command))
         elif action.command:
-            await _uncancelled(asyncio.to_thread(run_command, action.command, bench.parent, env))
+            await uncancelled(asyncio.to_thread(run_command, action.command, bench.parent, env))
         elif action.lines:
             steps = steps_of(action.lines, target.port)
-            await _uncancelled(target.port.set_lines(steps, target))
+            await uncancelled(target.port.set_lines(steps, target))
         else:
-            await _uncancelled(_send(target, action.data))
+            await uncancelled(_send(target, action.data))
 
     async def _await(self, what: str, condition: Callable[[], bool]) -> None:
         limit_ms, reader = self._device.config.return_ms, self._connection.reader()
@@ -171,15 +172,6 @@ async def _send(target: Connection, data: bytes) -> None:
     job = target.job()
     async with job.turn("write", data=data):
         await job.write(Outgoing(data))
-
-
-async def _uncancelled(work: Awaitable[None]) -> None:
-    task = asyncio.ensure_future(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
-        raise
 
 
 def run_command(command: list[str], folder: Path, env: Mapping[str, str] | None) -> None:
