@@ -45,7 +45,7 @@ def result_of(actions, reads, judge=None):
 @pytest.mark.parametrize(
     ("step", "reads", "is_met", "received"),
     [
-        (contains("PONG"), ["PO", "NG\n", "more"], True, b"PONG\n"),
+        (contains("PONG"), ["PO", "NG\n", "more"], True, b"PONG"),
         (contains("PONG"), ["PO", SILENCE, "NG"], False, b"PO"),
         (contains("PONG", max_bytes=5), ["..PONG"], False, b"..PON"),
         (contains("4f 4b", encoding="hex"), ["OK"], True, b"OK"),
@@ -67,6 +67,12 @@ def test_what_an_expect_takes(step, reads, is_met, received):
 def test_each_equals_takes_its_own_simulated_reply(reads):
     steps = [send("a"), equals("PONG", trim=True), send("b"), equals("OK")]
     assert run_macro(steps, reads).succeeded
+
+
+def test_what_follows_a_match_is_left_for_the_next_expect_but_not_for_the_next_command():
+    reads = ["ready, id 42"]
+    assert run_macro([contains("ready,"), contains("id"), equals(" 42")], reads).succeeded
+    assert not run_macro([contains("ready,"), send("id?"), contains("42")], reads).succeeded
 
 
 def test_choices_may_be_in_any_letter_case():

@@ -60,7 +60,7 @@ class DeviceLine(ABC):
 
 
 class SimulatedLine(DeviceLine):
-    """Plays the given reads in order, each whole to one wait, on a clock that never sleeps.
+    """Plays the given reads in order, on a clock that never sleeps.
 
     An empty read is silence. So is the end of a reply that satisfies any but the last `Expect`.
     """
@@ -70,21 +70,29 @@ class SimulatedLine(DeviceLine):
     def __init__(self, reads: Iterable[bytes], plan: Iterable[Step] = ()) -> None:
         self._expects = deque(step for step in plan if isinstance(step, Expect))
         self._reads = deque(reads)
+        self._unread = b""
+        """What a wait left of the last read. As on a port, the next wait gets it."""
         self._now = float(now_ms())
 
     def now(self) -> float:
         return self._now
 
+    def skip(self, to: int | None = None) -> None:
+        self.position, self._unread = self.position + len(self._unread), b""
+
     async def listen(self, goal: Goal, heard: list[Received]) -> bool:
         taken, expect = bytearray(), self._expects.popleft() if self._expects else None
         sought = goal.regex or goal.match
         matcher = sought and Matcher(sought, self.charset, ignore_ansi=goal.ignore_ansi)
-        while self._reads and goal.timeout_ms and (data := self._reads.popleft()):
-            data = data[: goal.max_bytes and goal.max_bytes - len(taken)]
+        while goal.timeout_ms and (read := self._unread or self._next_read()):
+            data = read[: goal.max_bytes and goal.max_bytes - len(taken)]
+            match_end = await matcher.end_of_match(data) if matcher else None
+            data = data[:match_end]
+            self._unread = read[len(data) :]
             heard.append(Received(self.position, data, int(self._now)))
             self.position += len(data)
             taken += data
-            if matcher and await matcher.end_of_match(data) is not None:
+            if match_end is not None:
                 return True
             if not (matcher or goal.idle_ms) or len(taken) == goal.max_bytes:
                 return False
@@ -97,3 +105,6 @@ class SimulatedLine(DeviceLine):
 
     async def pause(self, ms: int) -> None:
         self._now += ms
+
+    def _next_read(self) -> bytes:
+        return self._reads.popleft() if self._reads else b""
