@@ -87,6 +87,8 @@ def test_an_agent_gets_a_profiles_elf_only_within_its_folders(home, device, agen
     port = str(device.path)
     with pytest.raises(ToolError, match="outside the allowed folders"):
         agent.profile_save(name="motor", port=port, elf=str(firmware.path))
+    with pytest.raises(ToolError, match="4096"):
+        agent.profile_save(name="motor", port=port, elf="build/" * 2000)
     shutil.copy(firmware.path, home.project / "motor.elf")
     agent.profile_save(name="motor", port=port, elf="motor.elf")
     opened = agent.open(profile="motor")

@@ -239,9 +239,9 @@ class ProfileSave(ConsoleFields, PortFields, _NamedProfile, Operation[SavedProfi
     note: Annotated[str | None, Rule(max_length=4096)] = None
     prompt: Annotated[str | None, Rule(max_length=1024)] = None
     regex: Annotated[str | None, Rule(max_length=1024)] = None
-    elf: Annotated[FilePath | None, Rule("The firmware's ELF, to decode crashes", sent_as=str)] = (
-        None
-    )
+    elf: Annotated[
+        FilePath | None, Rule("The firmware's ELF, to decode crashes", sent_as=str, max_length=4096)
+    ] = None
 
 
 class SavedProfiles(Record):
