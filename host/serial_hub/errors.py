@@ -12,17 +12,24 @@ class HubError(Exception):
 
     code = "failed"
 
+    def __init__(self, *message: object, reserved: str | None = None) -> None:
+        super().__init__(*message)
+        self.reserved = reserved
+        """The source of the port, if the cause is that another user has reserved it."""
+
     def as_json(self) -> dict[str, str]:
         """As every front end reports it. The bytes of a path that is not UTF-8 become `?`."""
-        return {"error": str(self).encode(errors="replace").decode(), "code": self.code}
+        fields = {"error": str(self).encode(errors="replace").decode(), "code": self.code}
+        return fields | {"reserved": self.reserved} if self.reserved else fields
 
     @staticmethod
     def from_json(fields: Mapping[str, str]) -> "HubError":
-        return _KINDS.get(fields.get("code", ""), HubError)(fields["error"])
+        kind = _KINDS.get(fields.get("code", ""), HubError)
+        return kind(fields["error"], reserved=fields.get("reserved"))
 
     def reworded(self, message: str) -> "HubError":
         """The same kind of error, for a caller that knows more of the subject."""
-        return _KINDS.get(self.code, HubError)(message)
+        return _KINDS.get(self.code, HubError)(message, reserved=self.reserved)
 
 
 class Invalid(HubError):

@@ -136,6 +136,18 @@ def test_only_the_holder_opens_a_reserved_port_that_is_closed(home, agent, bob, 
     assert lent.wait() == 0
 
 
+def test_a_refusal_names_the_reserved_source_in_a_field(home, agent, device):
+    source = agent.reserve(ports=[device.path])["reservations"][0]["source"]
+
+    def refusal():
+        sent = home.run("--as", "bob", "send", device.path, "hi", "--json", check=False)
+        return {key: json.loads(sent.stdout)[key] for key in ("code", "reserved")}
+
+    while_closed = refusal()
+    agent.open(port=device.path)
+    assert while_closed == refusal() == {"code": "busy", "reserved": source}
+
+
 def test_a_recording_goes_on_after_a_restart_whoever_has_the_port(own_home, device):
     own_home.run("record", device.path)
     own_home.run("--as", "bob", "reserve", device.path)

@@ -307,7 +307,8 @@ class Hub:
         if Levels(**request.idle) != Levels() or not (link.records_alone or client.is_standing):
             raise Busy(
                 f"{reservation}, and opening it could reset the board; watch with 'serial-hub log "
-                f"{link.source} --follow', or queue with 'serial-hub reserve {link.source} --wait'"
+                f"{link.source} --follow', or queue with 'serial-hub reserve {link.source} --wait'",
+                reserved=link.source,
             )
 
     async def _share(

@@ -54,7 +54,8 @@ class Reservations:
         found = self._by_source.get(source)
         if found is None or found.user == user:
             return None
-        return Busy(f"{found}; you can watch, or queue with 'serial-hub reserve {source} --wait'")
+        advice = f"you can watch, or queue with 'serial-hub reserve {source} --wait'"
+        return Busy(f"{found}; {advice}", reserved=source)
 
     def affects(self, source: str) -> bool:
         """False if no reservation, present or ended by force, can stop a write to that port."""

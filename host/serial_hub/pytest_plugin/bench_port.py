@@ -70,10 +70,9 @@ class BenchPort:
             self.connect()
             self.source = self.connection.source
         except Busy as refusal:
-            reserved = (each.source for each in self._hub.reserve().reservations)
-            if not (named := [s for s in reserved if str(refusal).startswith(f"{s} is reserved ")]):
+            if not refusal.reserved:
                 raise
-            self.source = named[0]
+            self.source = refusal.reserved
 
     def leave_bridge(self) -> None:
         """Free it for other hubs. A bridge captures meanwhile, and closing moves no line."""
