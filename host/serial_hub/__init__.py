@@ -4,7 +4,7 @@
 # __init__.pyi gives its names their types.
 import importlib
 
-__version__ = "0.4.1"
+__version__ = "0.4.2"
 __all__ = [
     "AsyncHub",
     "AsyncPort",

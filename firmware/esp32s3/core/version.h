@@ -2,6 +2,6 @@
 #ifndef SH_CORE_VERSION_H
 #define SH_CORE_VERSION_H
 
-#define SH_FIRMWARE_VERSION "0.4.1"
+#define SH_FIRMWARE_VERSION "0.4.2"
 
 #endif
