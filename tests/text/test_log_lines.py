@@ -75,7 +75,7 @@ def test_a_line_has_the_time_of_the_first_byte_that_it_still_shows(line, began):
 
 words = st.sampled_from(["ab", "c", "-", "é"])
 controls = ["\x1b[1m", "\x1b[K", "\b", "\x1b[1D", "\x1b[2D\x1b[J", "\x1b[8D\x1b[J", "\x1b]0;t\a"]
-controls += ["\x1b[m\x0f", "\x1b[1K"]
+controls += ["\x1b[m\x0f", "\x1b[1K", "\a"]
 
 
 @given(st.lists(words | st.sampled_from(controls)).map("".join))

@@ -103,4 +103,4 @@ class Matcher:
 
 
 def _has_escapes(data: bytes) -> bool:
-    return 0x1B in data or 0x08 in data
+    return 0x1B in data or 0x08 in data or 0x07 in data

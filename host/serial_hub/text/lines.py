@@ -1,7 +1,7 @@
 """What a device's text shows: the one model that waits, searches and every view share.
 
-A line ends at LF, or at a CR with no LF after it. Within a line, escape sequences take no room,
-and backspaces, cursor moves and erasures act as on a terminal.
+A line ends at LF, or at a CR with no LF after it. Within a line, escape sequences and bells take
+no room, and backspaces, cursor moves and erasures act as on a terminal.
 """
 
 import functools
@@ -21,8 +21,8 @@ _BACK_AND_ERASE = r"\x1b\[\d{1,4}D\x1b\[J"
 # These four are compiled on first use, because short commands import this module.
 _EXTENDED_COLOUR = r"(?<!\d)[345]8;(?:5;\d*|2;\d*;\d*;\d*)"
 _TOKEN = (
-    rf"(?s)(?P<over>{_START_OVER})|\x1b\[(?P<colours>[0-9;:]*)m\x0f?|(?P<string>{_STRING})"
-    rf"|\x1b\[(?P<count>\d{{0,4}})(?P<edit>[CDJKP])|(?P<hidden>{_SEQUENCE})|\x08|.[^\x1b\x08]*"
+    rf"(?s)(?P<over>{_START_OVER})|\x1b\[(?P<colours>[0-9;:]*)m\x0f?|(?P<string>{_STRING}|\a)"
+    rf"|\x1b\[(?P<count>\d{{0,4}})(?P<edit>[CDJKP])|(?P<hidden>{_SEQUENCE})|\x08|.[^\x1b\x08\a]*"
 )
 _UP_TO_ERASURE = rf"(?<![^\r\n])[^\r\n]*(?:{_START_OVER}|{_BACK_AND_ERASE})"
 _ENDING_CRS = r"(?<=[^\r\n])\r+\n?"
@@ -42,14 +42,15 @@ Run = tuple[str, str]
 
 def shown(text: str) -> str:
     """Any number of lines as they are left on a screen, with their CRs and LFs."""
-    if "\x1b" not in text and "\x08" not in text:
+    if "\x1b" not in text and "\x08" not in text and "\a" not in text:
         return text
     if MOVES_BACK.search(text):
         # Following each cursor move is slow, and a shell may erase its prompt on every line.
         text = re.sub(_UP_TO_ERASURE, lambda start: "" if _is_erased(start[0]) else start[0], text)
         if MOVES_BACK.search(text):
             return _ROW.sub(lambda row: _edited(row[0]), text)
-    return _ANSI.sub("", text)
+    text = _ANSI.sub("", text)
+    return _ROW.sub(lambda row: _edited(row[0]), text) if "\a" in text else text
 
 
 @functools.lru_cache(maxsize=32)
@@ -64,13 +65,15 @@ def without_escapes(text: str) -> str:
 
 
 def _edited(line: str) -> str:
-    if is_binary(line) or not MOVES_BACK.search(line):
+    if is_binary(line):
         return _ANSI.sub("", line)
+    if not MOVES_BACK.search(line):
+        return _ANSI.sub("", line).replace("\a", "")
     return "".join(each for each, _ in runs(line, strings=False))
 
 
 def runs(line: str, *, strings: bool = True) -> list[Run]:
-    """One line with its colours. `strings` keeps requests such as a window's title, to show."""
+    """One line with its colours. `strings` keeps bells and requests such as a window's title."""
     if line.isprintable():
         return [(line, "")]
     cells: list[Run] = []
@@ -145,4 +148,4 @@ def is_mostly_binary(text: str) -> bool:
 
 def seeks_text(literal: str) -> bool:
     """Whether to look for it in what is shown. Otherwise it can only be in the bytes."""
-    return not (is_binary(literal) or any(control in literal for control in "\x1b\x08\x0f"))
+    return not (is_binary(literal) or any(control in literal for control in "\x1b\x08\x0f\a"))

@@ -17,7 +17,9 @@ MAX_UNROLLED = 100_000
 SEARCH_LIMIT_S = 1.0
 _ON_LOOP_LIMIT_S = 0.002
 _TOKEN = r"(?s)\\.|\[\^?\]?(?:\\.|[^\]])*\]|\{\s*(\d+)[^}]*\}|."
-_CONTROL = re.compile(r"[\x00-\x08\x0f-\x1f]|\\(?:(?:x|u00)(?:0[0-8fF]|1)|033|N\{ESC)")
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0f-\x1f]|(?<!\\)(?:\\\\)*\\(?:(?:x|u00)(?:0[0-8fF]|1)|033|a|N\{ESC)"
+)
 _ENDS_IN_WILDCARD = re.compile(r"(?:(?<!\\)\.|\\S|\[\^[^\]]*\])[*+?)]+\Z")
 _BARE_CR = re.compile(r"\r(?=[^\r\n])")
 _LINE_START = r"(?:^|(?<=\r)(?=[^\r\n]))"

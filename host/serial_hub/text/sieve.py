@@ -40,5 +40,5 @@ class Sieve:
 def _coloured(parts: list[Run]) -> Iterator[str]:
     for text, style in parts:
         codes = ";".join(_CODES[name] for name in style.split())
-        safe = "\t".join(map(inert, text.replace("\a", "").split("\t")))
+        safe = "\t".join(map(inert, text.split("\t")))
         yield f"\x1b[{codes}m{safe}\x1b[0m" if codes else safe

@@ -111,7 +111,8 @@ def _row(entry: Entry, include_hex: bool | None) -> tuple[str, str]:
     day, time = datetime.fromtimestamp(entry.ts / 1000).isoformat(" ", "milliseconds").split()
     text = lines.shown(entry.line) if entry.dir == "rx" else entry.line
     if include_hex is None:
-        include_hex = "\ufffd" in entry.line or has_controls(text)
+        has_bell = "\a" in lines.without_escapes(entry.line)  # It may be a byte of a frame.
+        include_hex = "\ufffd" in entry.line or has_controls(text) or has_bell
     by = f"{entry.by}: " if entry.by else ""
     exact = f" [hex {entry.hex}]" if include_hex and entry.hex else ""
     return day, f"{entry.seq} {time} {MARKS[entry.dir]} {by}{text}{exact}"
