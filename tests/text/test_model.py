@@ -45,6 +45,20 @@ def test_a_line_shows_what_a_terminal_would(text, seen):
     assert "".join(part for part, _ in runs(text, strings=False)) == seen.replace("\r", "")
 
 
+@pytest.mark.parametrize(
+    ("text", "listed"),
+    [
+        ("ls fo\a\b\x1b[K", "ls f"),
+        ("uart:~$ foo\a\x1b[11D\x1b[J<inf> up", "<inf> up"),
+        ("\atank\a low\b\b\bhigh", r"\x07tank\x07 high"),
+        ("\x01\x03\x08AB\x07C", r"\x01\x03\x08AB\x07C"),
+        ("\x00Loading the kernel: 5%\b\b6%", r"\x00Loading the kernel: 6%"),
+    ],
+)
+def test_a_listing_gives_a_bell_no_column_and_a_binary_frame_all_its_bytes(text, listed):
+    assert readable(text) == listed
+
+
 def test_colours_are_kept_as_styles_and_other_controls_are_spelt_out():
     assert runs("a\x1b[1;31mb\x1b[38;5;32mc\x1b[mD") == [("a", ""), ("bc", "ansi1 bold"), ("D", "")]
     assert readable("1\r2\x1b[0m\r\n\x00\t\x1b") == "1\n2\n\\x00\t\\x1b"
@@ -68,6 +82,7 @@ def test_colours_are_kept_as_styles_and_other_controls_are_spelt_out():
         (b"tank\a low", b"\a", b"\a"),
         (b"tank\a low", r"k\a", b"\a"),
         (b"\x01\x03A\aB", b"AB", None),
+        (b"A\bB\bC\bD\x01E", "A.B.C.D.E", b"E"),
         (SCALE, r"^net 2\.0 kg$", b"2.0 kg"),
         (SCALE, r"^net 2\.0 kg\r", b"2.0 kg\r"),
         (SCALE, r"1\.0.*3\.0", None),
@@ -77,6 +92,7 @@ def test_colours_are_kept_as_styles_and_other_controls_are_spelt_out():
         (b"box login: ", "login: $", b"login: "),
         (ZEPHYR, r"^\[00:.* up$", b" up"),
         (ZEPHYR, r"^uart:~\$ $", b"$ "),
+        (b"load 10%\b\b\b" + b"2\b" * 50 + b"3\x1b[2C ok", r"^load 30% ok", b"ok"),
         (ESP * 40 + b"ok", r"^\d|;|^ok", b"ok"),
     ],
 )
@@ -92,3 +108,10 @@ def test_a_wait_ends_at_the_same_match_however_the_bytes_are_cut(data, sought, e
     expected = ends_after and shown(data[: data.index(ends_after) + len(ends_after)].decode())
     for step in (1, 2, 3, 7, len(data)):
         assert asyncio.run(end(step)) == (expected and expected.rstrip("\r"))
+
+
+@pytest.mark.parametrize("update", [b"%3d%%\x1b[4D\x1b[J", b"%3d%%\b\b\b\b"])
+def test_a_wait_keeps_the_label_of_a_progress_line_however_many_updates_follow(update):
+    data = b"Erasing: " + b"".join(update % (n % 100) for n in range(10_000)) + b"done"
+    matcher = Matcher(b"Erasing: done", "utf-8", ignore_ansi=True)
+    assert asyncio.run(matcher.end_of_match(data)) == len(data)

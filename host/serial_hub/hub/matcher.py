@@ -3,7 +3,7 @@
 import bisect
 import re
 
-from serial_hub.text.lines import MOVES_BACK, seeks_text, shown
+from serial_hub.text.lines import MOVES_BACK, condensed, seeks_text, shown
 from serial_hub.text.patterns import Groups, Pattern
 
 MAX_LOOKBACK_BYTES = 64 * 1024
@@ -12,6 +12,8 @@ _CONTEXT_BYTES = 512
 _EARLIER = b"\x7f"
 """Stands for the part of a line that an earlier read has taken."""
 _ERASURE = re.compile(f"(?:{MOVES_BACK.pattern})+".encode())
+# A shorter line may yet turn out to be a binary frame, in which 0x08 erases nothing.
+_UP_TO_LAST_ERASURE = re.compile(f"(?s).{{64,}}(?={MOVES_BACK.pattern})".encode())
 _UNFINISHED_ESCAPE = re.compile(
     rb"\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\r\n]{0,256}\x1b?|[ -/]*)\Z"
 )
@@ -68,8 +70,16 @@ class Matcher:
             # Half an escape sequence would pass for text.
             escape = window.rfind(b"\x1b", max(cut - _CONTEXT_BYTES, 0), cut)
             window, self._clipped = window[cut if escape < 0 else escape :], True
-        self._seen = window
+        self._seen = self._condensed(window) if self._as_shown else window
         return None
+
+    def _condensed(self, raw: bytes) -> bytes:
+        """Otherwise each update of a progress line would replay all the earlier ones."""
+        start = max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1
+        if not (_has_escapes(raw) and (edited := _UP_TO_LAST_ERASURE.match(raw, start))):
+            return raw
+        text = condensed(edited[0].decode(self._charset, "surrogateescape"))
+        return raw[:start] + text.encode(self._charset, "surrogateescape") + raw[edited.end() :]
 
     def _visible(self, raw: bytes) -> bytes:
         if not (self._as_shown and _has_escapes(raw)):

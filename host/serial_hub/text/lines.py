@@ -76,15 +76,29 @@ def runs(line: str, *, strings: bool = True) -> list[Run]:
     """One line with its colours. `strings` keeps bells and requests such as a window's title."""
     if line.isprintable():
         return [(line, "")]
+    return joined(_drawn(line, strings=strings)[0])
+
+
+def condensed(line: str) -> str:
+    """The start of a line without what was erased or overwritten. What follows shows the same."""
+    cells, column = _drawn(line, strings=False)
+    text = "".join(each for each, _ in cells)
+    return line if is_binary(text) else text + "\b" * (len(cells) - column)
+
+
+def _drawn(line: str, *, strings: bool) -> tuple[list[Run], int]:
+    """A cell for each column, and the cursor's column."""
     cells: list[Run] = []
     column, colour, weight = 0, "", ""
+    lead = ""  # The strings before the first column.
+    is_frame = "\b" in line and is_binary(line) and is_mostly_binary(line)
     for token in re.finditer(_TOKEN, line):
         count = int(token["count"] or 1)
         if token["over"]:
-            cells, column = [], 0
+            cells, column, lead = [], 0, ""
         elif token["colours"] is not None:
             colour, weight = _restyled(colour, weight, token["colours"])
-        elif token[0] == "\b" or token["edit"] == "D":
+        elif (token[0] == "\b" and not is_frame) or token["edit"] == "D":
             column = max(column - count, 0)
         elif token["edit"] == "C":
             column = min(column + count, len(cells))
@@ -92,11 +106,15 @@ def runs(line: str, *, strings: bool = True) -> list[Run]:
             cells, column = [], 0  # Noise before a prompt, as after a reset, goes with the prompt.
         elif token["edit"]:
             del cells[column : column + count if token["edit"] == "P" else None]
-        elif not token["hidden"] and (strings or not token["string"]):
+        elif token["string"] and strings and column:  # It takes no column, so it shares one.
+            cells[column - 1] = (cells[column - 1][0] + token[0], cells[column - 1][1])
+        elif token["string"] and strings:
+            lead += token[0]
+        elif not (token["hidden"] or token["string"]):
             text, style = token[0].replace("\r", ""), f"{colour} {weight}".strip()
             cells[column : column + len(text)] = zip(text, itertools.repeat(style))
             column += len(text)
-    return joined(cells)
+    return [(lead, ""), *cells] if lead else cells, column
 
 
 def _restyled(colour: str, weight: str, codes: str) -> tuple[str, str]:
