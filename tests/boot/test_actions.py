@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import sys
 import termios
 
@@ -87,6 +88,19 @@ def test_the_power_comes_back_before_the_hub_stops(own_home, devices, agent, dev
     relay.expect(b"0")
     own_home.run("stop")
     relay.expect(b"01")
+
+
+def test_a_command_that_hangs_does_not_hold_up_the_hubs_stop(own_home, devices, agent, device):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"socket.create_connection({server.getsockname()})"
+        code = f"import socket; link = {connect}; link.send(link.recv(1))"
+        devices(f'[devices.board]\nport = "{device.path}"\nreset.command = {python(code)}')
+        agent.open(port="board")
+        agent.start("receive", reset="reset")
+        with server.accept()[0] as command:
+            own_home.run("stop")
+            command.send(b"x")
+            assert command.recv(1) == b"x"  # The hub has not waited for the limit that kills it.
 
 
 def test_the_terminals_keys_run_the_devices_actions(devices, home, device):

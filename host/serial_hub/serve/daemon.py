@@ -1,7 +1,6 @@
 """The hub process: admit local clients, and exit when told to or, on demand, when idle."""
 
 import asyncio
-import contextlib
 import gc
 import json
 import logging
@@ -92,10 +91,15 @@ class Daemon:
             server.close()
         for writer in self._sessions.values():
             writer.transport.abort()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(SHUTDOWN_LIMIT_S):
-                await asyncio.gather(*self._sessions, return_exceptions=True)
-                await self._hub.shut_down()
+        # `asyncio.timeout` would wait on for work that puts off its cancellation, as a reset does.
+        shutting_down = asyncio.create_task(self._shut_down())
+        await asyncio.wait([shutting_down], timeout=SHUTDOWN_LIMIT_S)
+        if shutting_down.done():
+            shutting_down.result()
+
+    async def _shut_down(self) -> None:
+        await asyncio.gather(*self._sessions, return_exceptions=True)
+        await self._hub.shut_down()
 
     def _watch_idleness(self) -> None:
         if self._idle_timer:
