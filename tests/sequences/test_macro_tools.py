@@ -203,6 +203,15 @@ def test_a_macros_text_is_in_the_connections_character_set(agent, device):
     assert device.received == "温度\n".encode("gbk")
 
 
+def test_a_regex_may_name_characters_that_the_ports_character_set_lacks(agent, device):
+    agent.open(port=device.path, charset="latin1")
+    device.answer(lambda line: "21°C".encode("latin1"))
+    either = {"type": "expect", "op": "regex", "data": "(°C|℃)", **PATIENT}
+    result = start(agent, send("t?\n"), either).result()
+    assert result["success"]
+    assert result["steps"][1]["expected"]["text"] == r"(°C|\u2103)"
+
+
 def test_a_macro_takes_every_encoding_of_write(agent, device):
     agent.open(port=device.path, charset="gbk")
     steps = [send("°", encoding=name) for name in ("Latin-1", "utf8")]

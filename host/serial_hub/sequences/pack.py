@@ -64,6 +64,11 @@ class ExpectStep(_WithData):
     def regex(self) -> Pattern | None:
         return Pattern(self.data) if self.op == "regex" else None
 
+    def payload(self, charset: str) -> bytes:
+        if self.op == "regex":  # Only shown in results, so the port need not have its characters.
+            return self.data.encode(charset, "backslashreplace")
+        return super().payload(charset)
+
     def goal(self, payload: bytes) -> Goal:
         is_text = self.encoding not in _BINARY
         goal = functools.partial(Goal, max_bytes=self.max_bytes, ignore_ansi=is_text)
