@@ -42,6 +42,17 @@ def test_numbers_and_booleans_may_be_strings_and_choices_any_case(agent):
     assert agent.transact(data="123", match="3", timeout_ms="5000")["text"] == "123"
 
 
+@pytest.mark.parametrize(("tool", "more"), [("open", {}), ("profile_save", {"name": "long"})])
+def test_a_serial_number_has_at_most_1024_characters(agent, tool, more):
+    with pytest.raises(ToolError, match=r"'sn' .*at most 1024"):
+        getattr(agent, tool)(sn="x" * 1025, **more)
+
+
+def test_the_longest_serial_number_is_taken(agent):
+    assert agent.profile_save(name="longest", sn="x" * 1024)["saved"]
+    agent.profile_delete(name="longest")
+
+
 def test_an_unknown_tool_is_a_protocol_error(agent):
     error = agent.request("tools/call", name="transakt", arguments={})["error"]
     assert error["code"] == -32602

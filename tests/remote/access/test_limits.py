@@ -305,6 +305,21 @@ def test_a_key_reserves_and_sees_reserved_only_its_own_ports(owner, new_device, 
     owner.reserve(ports=[own.path, other.path], release=True, force=True)
 
 
+def test_a_refusal_names_a_reserved_port_only_to_a_key_that_has_it(owner, new_device, new_user):
+    own, other = new_device(), new_device()
+    source = owner.reserve(ports=[own.path])["reservations"][0]["source"]
+    owner.reserve(ports=[other.path])
+    agent = new_user("use", own.path).agent()
+
+    def fields(device):
+        answer = agent.request("tools/call", name="open", arguments={"port": device.path})
+        failure = answer["result"]["structuredContent"]
+        return failure["code"], failure.get("reserved")
+
+    assert (fields(own), fields(other)) == (("busy", source), ("denied", None))
+    owner.reserve(release=True)
+
+
 def test_removing_a_user_ends_its_connections_and_frees_its_lease(
     lab, owner, device, new_user, join
 ):
