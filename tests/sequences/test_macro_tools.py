@@ -41,6 +41,7 @@ def test_a_pack_is_loaded_planned_run_and_unloaded(agent, new_agent):
     as_object = json.loads(DEMO_PACK.read_text())
     assert agent.macro_plan(pack_json=as_object, target="bring-up")["steps"] == plan
     assert plan[5] == {"type": "delay", "source_macro": "blink", "ms": 100}
+    assert plan[0]["encoding"] is None  # The port's character set, which a plan cannot know.
 
     opened = agent.open(endpoint="sim://board")
     given = json.dumps({"mode": "connection", "connection_id": opened["connection_id"]})

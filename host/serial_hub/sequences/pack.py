@@ -21,14 +21,13 @@ _BINARY = ("hex", "binary", "base64")
 
 class _WithData(ClosedPart):
     data: str
-    encoding: Encoding = Field(
-        "utf8", json_schema_extra={"enum": ["utf8", *CHARSETS, *_BINARY, "escaped"]}
+    encoding: Encoding | None = Field(
+        None, json_schema_extra={"enum": [None, "utf8", *CHARSETS, *_BINARY, "escaped"]}
     )
 
     def payload(self, charset: str) -> bytes:
         """As in `write`, text with no `encoding` is in the connection's character set."""
-        encoding = self.encoding if "encoding" in self.model_fields_set else None
-        return to_bytes("data", self.data, encoding, charset)
+        return to_bytes("data", self.data, self.encoding, charset)
 
     @model_validator(mode="after")
     def _can_be_decoded(self) -> Self:
@@ -81,7 +80,7 @@ class ExpectStep(_WithData):
     @model_validator(mode="after")
     def _is_a_regex(self) -> Self:
         try:
-            if self.regex and not self.encoding.startswith("utf"):
+            if self.regex and self.encoding and not self.encoding.startswith("utf"):
                 raise ValueError("a regex is text; leave out encoding")
         except Invalid as error:
             raise ValueError(str(error)) from None
