@@ -139,7 +139,7 @@ def test_failures_and_gaps_explain_themselves_in_inert_text(project, device, new
 
     assert not re.search("[\x00\x07\x1b\x9b]|^::error", shown, re.MULTILINE)
     for case in (wrong, gap, both, late_gap, broken):
-        assert r"< panic\r::error::\x00<script>\x9b" in case.text
+        assert re.search(r"< panic\n\S+ < ::error::\\x00<script>\\x9b\n", case.text)
         assert ("may hide a line" in case.text) == (case in (gap, both, late_gap))
     assert [case.outcome for case in (gap, both, late_gap)] == ["failure", "failure", "error"]
     assert "last output of peer" in wrong.text

@@ -24,7 +24,8 @@ def test_results_fit_their_types(home, device):
         assert_fits(user.receive(on=[["login:", "root"]], fail_on=["panic"], **exact), Received)
         assert_fits(last := user.read(from_offset=0, last_lines=1, **exact), Received)
         assert last["omitted"]["bytes"] > 4000
-        (long,) = user.log_query(contains="xxx", limit=1, max_bytes=2048, **exact)["entries"]
+        query = {"connection_id": source, "contains": "xxx", "limit": 1, "max_bytes": 2048}
+        (long,) = user.log_query(**query, **exact)["entries"]
         assert long["clipped"]
         assert_fits(long, LogEntry)
         for mode in ("brief", "group", "count"):
