@@ -305,6 +305,7 @@ def test_line_mode_edits_and_recalls_lines_but_never_a_secret(device, attach):
         terminal.command("n.\r")  # Commands wait for the keys before them.
         notes.append("[ada (term): .]")
         eventually(lambda: terminal.lines().count(notes[0]) == len(notes))
+        device.expect(sent)  # The device reads in a thread of its own.
         assert device.received == sent
 
     notes = []
