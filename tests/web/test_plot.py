@@ -59,6 +59,16 @@ def test_a_reload_keeps_every_sample_and_a_paused_plot_stands_still(page, agent,
     expect(legend(page).first).to_have_text("line10001")
 
 
+def test_a_closed_ports_plot_keeps_its_character_set_after_much_ascii(agent, device, view):
+    source = agent.open(port=device.path, charset="gbk")["source"]
+    device.send("\n温度:21\r\n".encode("gbk") + b"idle\r\n" * 2000 + b"end\r\n")
+    agent.receive(match="end\r\n", budget_ms=30_000)
+    agent.close()
+    page = view(source)
+    show(page, "Plot")
+    expect(legend(page).last).to_have_text("温度21")
+
+
 def test_a_closed_port_keeps_its_character_set_in_the_plot_and_in_frames(agent, device, view):
     source = agent.open(port=device.path, charset="gbk")["source"]
     device.send("\n温度:21\r\n".encode("gbk"))

@@ -10,12 +10,13 @@ from serial_hub.errors import Invalid
 from serial_hub.framing.catalog import FRAMERS
 from serial_hub.framing.summary import TEXT_FRAMINGS, summary
 from serial_hub.hub.connection import Connection
+from serial_hub.logs.view import LogView
 from serial_hub.tools.core.logs import sources_named
 from serial_hub.tools.frames.arguments import FramesArguments
-from serial_hub.tools.frames.history import look_back, look_back_in_log
+from serial_hub.tools.frames.history import LOOK_BACK_BYTES, look_back, look_back_in_log
 from serial_hub.tools.tool import Arguments, Call, Result, tool
 from serial_hub.web.bar import SEALS
-from serial_hub.web.sources import last_charset
+from serial_hub.web.sources import charset_between
 
 _PAGE = {"history": True, "count": 250, "max_bytes": 512 * 1024}
 _FOR_EVERY_FRAMING = (
@@ -47,16 +48,19 @@ async def watch_frames(call: Call, arguments: WatchFramesArguments) -> Result:
         viewer = Connection(port, call.client, None, "none", port.charset)
         result = await look_back(call.hub.logs, viewer, wanted)
     else:
-        view = await call.hub.logs.view(source)
-        charset = wanted.encoding or await asyncio.to_thread(last_charset, view)
-        wanted = wanted.model_copy(update={"encoding": charset})
-        result = await asyncio.to_thread(look_back_in_log, view, wanted)
+        result = await asyncio.to_thread(_in_log, await call.hub.logs.view(source), wanted)
     frames = [*result["frames"], *result.pop("unsolicited", [])]
     return result | {
         "frames": [frame | {"summary": summary(frame)} for frame in frames],
         "is_text": wanted.framing in TEXT_FRAMINGS,
         "is_open": port is not None,
     }
+
+
+def _in_log(view: LogView, wanted: FramesArguments) -> Result:
+    end = last.end if (last := view.last()) else 0
+    charset = wanted.encoding or charset_between(view, max(end - LOOK_BACK_BYTES, 0), end)
+    return look_back_in_log(view, wanted.model_copy(update={"encoding": charset}))
 
 
 def _checked(arguments: WatchFramesArguments) -> FramesArguments:

@@ -13,7 +13,7 @@ from serial_hub.logs.view import LogView
 from serial_hub.text.samples import Sample, Sampler, parse
 from serial_hub.tools.core.logs import sources_named
 from serial_hub.tools.tool import Arguments, Call, Result, tool
-from serial_hub.web.sources import last_charset
+from serial_hub.web.sources import charset_between
 
 MAX_SAMPLES = 10_000
 # How far back they are looked for, and how far a plot may fall behind before it starts over.
@@ -49,7 +49,7 @@ async def samples(call: Call, arguments: SamplesArguments) -> Result:
         view = await call.hub.logs.view(source)
         records, position = await asyncio.to_thread(_logged, view, position)
         has_more = bool(records)
-        charset = await asyncio.to_thread(last_charset, view) if records else "utf-8"
+        charset = await asyncio.to_thread(charset_between, view, cursor[0], position.offset)
     sampler = Sampler(charset, None if cursor[2] is None else bytes.fromhex(cursor[2]))
     found = await asyncio.to_thread(_sample, sampler, records) if records else []
     return {

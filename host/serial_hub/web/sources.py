@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from collections import deque
 
 from serial_hub.errors import HubError
 from serial_hub.links.base import LineSettings
@@ -13,7 +14,7 @@ from serial_hub.operations.payload import CHARSETS
 from serial_hub.tools.core.logs import in_thread, sources_named
 from serial_hub.tools.tool import Arguments, Call, Result, tool
 
-_CHARSET_SAMPLE_ENTRIES = 1000
+_CHARSET_SAMPLE_LINES = 100
 
 
 class OfSource(Arguments):
@@ -52,10 +53,11 @@ async def last_settings(call: Call, arguments: OfSource) -> Result:
     return await in_thread(query, find)
 
 
-def last_charset(view: LogView) -> str:
-    """A log does not name its character set, but has each line as text and as bytes. Blocks."""
-    newest = itertools.islice(view.walk(descending=True), _CHARSET_SAMPLE_ENTRIES)
-    telling = [entry for entry in newest if entry.dir == "rx" and not entry.line.isascii()]
+def charset_between(view: LogView, start: int, end: int) -> str:
+    """Of those offsets. A log does not name it, but has each line as text and as bytes. Blocks."""
+    entries = itertools.takewhile(lambda entry: entry.offset < end, view.walk_from_offset(start))
+    not_ascii = (e for e in entries if e.dir == "rx" and e.end > start and not e.line.isascii())
+    telling = deque(not_ascii, _CHARSET_SAMPLE_LINES)
 
     def fitting_lines(charset: str) -> int:
         return sum(entry.line.encode(charset, "replace").hex() in entry.hex for entry in telling)
