@@ -161,3 +161,13 @@ def test_a_chain_of_exceptions_is_one_crash(ending):
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     found = recognised(printed, printed)
     assert [each.cause for each in found] == ["ZeroDivisionError: division by zero"] * 2
+
+
+@pytest.mark.parametrize("left", ["", "Connecting...", 'got "x", waiting'])
+def test_text_that_a_shell_leaves_before_its_erased_prompt_hides_no_crash(left):
+    erased = f"{left}uart:~$ \x1b[8D\x1b[J"
+    (failed,) = recognised(f"{erased}ASSERTION FAIL [n > 0] @ main.c:7\r\n")
+    assert (failed.kind, failed.cause) == ("assert", "n > 0")
+    error = "[00:00:03.000,000] <err> os: >>> ZEPHYR FATAL ERROR 4: Kernel panic on CPU 0"
+    (fatal,) = recognised(f"{erased}{error}\r\n")
+    assert fatal.uptime_ms == 3000

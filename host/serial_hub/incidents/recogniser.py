@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from serial_hub.incidents.incident import BOOT, Incident, PrintedFrame
 from serial_hub.incidents.rules import REPLAYS, BootRule, CrashRule, Dump, Expression, Groups, Rules
-from serial_hub.text.lines import shown
+from serial_hub.text.lines import after_erasure, shown
 
 LINES_BEFORE = 20
 MAX_FRAMES = 32
@@ -221,7 +221,11 @@ class Recogniser:
 
     def _end_line(self) -> None:
         raw, self._unfinished = self._unfinished, _Line("", 0, 0)
-        if text := shown(raw.text).rstrip():
+        # A shell erases only its prompt before a message, so other text may be left in front.
+        message = after_erasure(raw.text) if "\x1b[J" in raw.text else ""
+        if text := shown(
+            message if message and self.rules.may_start_in(message) else raw.text
+        ).rstrip():
             line = _Line(text, raw.ts, raw.seq)
             self._settle_boot(text)
             if self._crash and self._crash.is_over(line, _LINES_OF_AFTERMATH):

@@ -59,6 +59,11 @@ def _is_erased(start: str) -> bool:
     return not runs(start, strings=False)
 
 
+def after_erasure(line: str) -> str:
+    """What was printed after the line's last erasure, even if some of its start is left."""
+    return re.sub(_UP_TO_ERASURE, "", line)
+
+
 def without_escapes(text: str) -> str:
     """Quicker than `shown`, but erased text stays. Good enough to rule a match out."""
     return _ANSI.sub("", text) if "\x1b" in text else text
