@@ -51,8 +51,9 @@ class Matcher:
     async def _add(self, data: bytes) -> int | None:
         window = self._seen + data
         visible = self._visible(window)
+        is_plain = visible is window
         end, needed = await self._search(visible)
-        if end is not None and visible is window:
+        if end is not None and is_plain:
             return max(end - len(self._seen), 0)
         if end is not None:
 
@@ -70,13 +71,13 @@ class Matcher:
             # Half an escape sequence would pass for text.
             escape = window.rfind(b"\x1b", max(cut - _CONTEXT_BYTES, 0), cut)
             window, self._clipped = window[cut if escape < 0 else escape :], True
-        self._seen = self._condensed(window) if self._as_shown else window
+        self._seen = window if is_plain else self._condensed(window)
         return None
 
     def _condensed(self, raw: bytes) -> bytes:
         """Otherwise each update of a progress line would replay all the earlier ones."""
         start = max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1
-        if not (_has_escapes(raw) and (edited := _UP_TO_LAST_ERASURE.match(raw, start))):
+        if not (edited := _UP_TO_LAST_ERASURE.match(raw, start)):
             return raw
         text = condensed(edited[0].decode(self._charset, "surrogateescape"))
         return raw[:start] + text.encode(self._charset, "surrogateescape") + raw[edited.end() :]
