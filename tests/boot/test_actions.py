@@ -103,6 +103,20 @@ def test_a_command_that_hangs_does_not_hold_up_the_hubs_stop(own_home, devices, 
             assert command.recv(1) == b"x"  # The hub has not waited for the limit that kills it.
 
 
+def test_the_power_comes_back_if_the_hub_stops_while_off_hangs(
+    own_home, devices, agent, device, tmp_path
+):
+    cut, restored = tmp_path / "cut", tmp_path / "restored"
+    off = python(f"import time; open({str(cut)!r}, 'x'); time.sleep(600)")
+    on = python(f"open({str(restored)!r}, 'x')")
+    devices(f'[devices.board]\nport = "{device.path}"\npower = {{ off = {off}, on = {on} }}')
+    agent.open(port="board")
+    agent.start("receive", reset="power")
+    eventually(cut.exists)
+    own_home.run("stop")
+    assert restored.exists()
+
+
 def test_the_terminals_keys_run_the_devices_actions(devices, home, device):
     text = 'reset.send = "R"\npower = { off.send = "0", on.send = "1", off_ms = 0 }'
     devices(f'[devices.board]\nport = "{device.path}"\n{text}')

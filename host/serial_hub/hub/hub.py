@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import fnmatch
 import functools
-import weakref
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
@@ -26,6 +25,7 @@ from serial_hub.incidents.watch import Watch
 from serial_hub.links.base import Levels, LineStep, Link
 from serial_hub.links.local.discovery import real_path
 from serial_hub.links.registry import is_endpoint, link_type
+from serial_hub.locks import NamedLocks
 from serial_hub.logs.records import Event
 from serial_hub.logs.store import LogStore
 from serial_hub.logs.view import LogView
@@ -77,8 +77,9 @@ class Hub:
         self.clients: set[Client] = set()
         self.on_change: Callable[[], None] = lambda: None
         """Called when a client or a port comes or goes."""
-        self._changing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._opening = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self.stop_began_at: float | None = None
+        """By `time.monotonic`, once the process has been told to stop."""
+        self._changing, self._opening = NamedLocks(), NamedLocks()
         self._clock = ClockWatch(self._woke, self._clock_jumped)
         self._kept: defaultdict[Client | None, dict[type, ToolState]] = defaultdict(dict)
         self._unfinished_lines: dict[str, UnfinishedLine] = {}
@@ -170,7 +171,7 @@ class Hub:
         if access and access.grant.only_watches:
             return self._watch(client, access, request)
         # One at a time, so that parallel calls for one address share instead of colliding.
-        async with self._opening.setdefault(resolved, asyncio.Lock()):
+        async with self._opening[resolved]:
             if port := self._port_named(request.address, resolved):
                 if access and not access.leads_to_own(request.address, port.source):
                     raise access.refusal(request.address)

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
 from serial_hub.errors import StorageError
 from serial_hub.files.names import is_device
+from serial_hub.locks import NamedLocks
 from serial_hub.logs.appender import RETRY_EVERY_S
 from serial_hub.logs.archive import budget
 from serial_hub.logs.archive.archiver import Archiver
@@ -38,7 +39,7 @@ class LogStore:
         """For each closed port whose last entries the disk has refused, the task that retries."""
         self._flusher = LogFlusher()
         self._archiver = Archiver(self.root, self.retention, lambda: self._flusher.is_behind)
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks = NamedLocks()
         self._closings = Counter[str]()
 
     @property

@@ -9,6 +9,7 @@ import secrets
 import signal
 import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -88,6 +89,7 @@ class Daemon:
             on_ready()
             loop.call_later(_LOAD_REST_AFTER_S, loop.run_in_executor, None, _load_rest)
             await self._stopping.wait()
+            self._hub.stop_began_at = time.monotonic()
             server.close()
         for writer in self._sessions.values():
             writer.transport.abort()

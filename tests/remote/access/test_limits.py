@@ -219,6 +219,37 @@ def test_a_bench_file_runs_its_commands_at_the_callers_and_uses_only_its_relays(
     assert (relay.line_changes(), relay.received) == ([], b"")
 
 
+@pytest.mark.parametrize("trouble", ["reserved", "unplugged"])
+def test_a_failure_of_the_labs_relay_does_not_name_its_port(
+    lab, owner, new_device, new_user, join, cleanup, trouble
+):
+    device, relay = new_device(), new_device("hidden")
+    (devices := lab.path / ".config/serial-hub-mcp/devices.toml").parent.mkdir(
+        parents=True, exist_ok=True
+    )
+    devices.write_text(f"""
+        devices.relay.port = "{relay.path}"
+        [devices.board]
+        port = "{device.path}"
+        power.off = {{ device = "relay", send = "off" }}
+        power.on = {{ device = "relay", send = "on" }}
+        power.off_ms = 0
+    """)
+    cleanup.callback(devices.unlink)
+    client = join(new_user("use", device.path))
+    client.open(port=device.path)
+    client.restart(action="power")
+    relay.expect(b"offon")
+    if trouble == "reserved":
+        owner.reserve(ports=[relay.path])
+        cleanup.callback(owner.reserve, release=True)
+    else:
+        relay.unplug()
+    said = refusal(client.restart, action="power")
+    assert ("busy" if trouble == "reserved" else "not_found") in said
+    assert "hidden" not in said
+
+
 def test_the_labs_password_is_not_typed_for_a_key(lab, owner, device, new_user, join):
     (password := lab.path / "password").write_text("hunter2\n")
     owner.profile_save(name="linux", port=device.path, user="root", password_file=str(password))

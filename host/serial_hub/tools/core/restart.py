@@ -8,7 +8,8 @@ import asyncio
 import contextlib
 import dataclasses
 import subprocess
-from collections.abc import AsyncIterator, Callable, Mapping
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -27,6 +28,9 @@ from serial_hub.tools.remote_client import RemoteClient
 from serial_hub.tools.tool import Call
 
 COMMAND_LIMIT_S = 60
+# A hub that is stopping gives up after 25 s, which must leave time to turn the power back on.
+_POWER_OFF_LIMIT_AT_STOP_S = 10
+_POLL_S = 0.2
 _SHOWN_CHARS = 200
 
 
@@ -106,7 +110,8 @@ class Restart:
         async with contextlib.AsyncExitStack() as held:
             for name in {each.device for each in actions} - self._helpers.keys():
                 assert name
-                self._helpers[name] = await held.enter_async_context(self._helper(name))
+                with self._hiding_relay(name):
+                    self._helpers[name] = await held.enter_async_context(self._helper(name))
             job, first = self._connection.job(), actions[0]
             is_typed = first.send and self._helpers[first.device] is self._connection
             async with job.turn(self._name, data=first.data if is_typed else None):
@@ -140,13 +145,39 @@ class Restart:
             await hub.close(helper)
 
     async def _perform(self, what: str, action: Action) -> None:
+        with self._hiding_relay(action.device):
+            await self._perform_openly(what, action)
+
+    @contextlib.contextmanager
+    def _hiding_relay(self, name: str | None) -> Iterator[None]:
+        """A limited key may use a relay of the owner's devices.toml, but not learn of its port."""
+        try:
+            yield
+        except HubError as error:
+            is_owners = name not in (None, self._device.name) and self._device.env is None
+            if not (is_owners and self._call.client.access):
+                raise
+            message = (
+                f"the relay for the {self._name} of {self._device.name} cannot be used "
+                f"({error.code}); try again later, or ask the hub's owner to run it"
+            )
+            raise HubError.from_json({"error": message, "code": error.code}) from None
+
+    def _is_power_off_overdue(self) -> bool:
+        began_at = self._call.hub.stop_began_at
+        return began_at is not None and time.monotonic() - began_at > _POWER_OFF_LIMIT_AT_STOP_S
+
+    async def _perform_openly(self, what: str, action: Action) -> None:
         target = self._helpers[action.device]
         self._connection.note_restart(self._name, what)
         client, bench, env = self._call.client, self._device.bench.path, self._device.env
         if action.command and env is not None and isinstance(client, RemoteClient):
             await uncancelled(asyncio.to_thread(client.files.run, bench, action.command))
         elif action.command:
-            await uncancelled(asyncio.to_thread(run_command, action.command, bench.parent, env))
+            give_up = self._is_power_off_overdue if what == "power off" else None
+            await uncancelled(
+                asyncio.to_thread(run_command, action.command, bench.parent, env, give_up)
+            )
         elif action.lines:
             steps = steps_of(action.lines, target.port)
             await uncancelled(target.port.set_lines(steps, target))
@@ -174,12 +205,18 @@ async def _send(target: Connection, data: bytes) -> None:
         await job.write(Outgoing(data))
 
 
-def run_command(command: list[str], folder: Path, env: Mapping[str, str] | None) -> None:
+def run_command(
+    command: list[str],
+    folder: Path,
+    env: Mapping[str, str] | None,
+    give_up: Callable[[], bool] | None = None,
+) -> None:
+    """Errors leave out the arguments, which may hold the password of a power switch."""
     program, *arguments = command
     if Path(program).name != program:
         program = str(folder / Path(program).expanduser())
     try:
-        subprocess.run(
+        process = subprocess.Popen(
             [program, *arguments],
             cwd=folder,
             env=env,
@@ -187,16 +224,20 @@ def run_command(command: list[str], folder: Path, env: Mapping[str, str] | None)
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            timeout=COMMAND_LIMIT_S,
-            check=True,
         )
     except OSError as error:
         raise kind_of(error)(
             f"cannot run {program}: {error.strerror}; install it, or correct the device's action"
         ) from None
-    # Without the arguments, which may hold the password of a power switch.
-    except subprocess.TimeoutExpired:
-        raise TimedOut(f"{program} did not end in {COMMAND_LIMIT_S} s; try it by hand") from None
-    except subprocess.CalledProcessError as error:
-        said = inert(shown(error.output).strip()[-_SHOWN_CHARS:])
-        raise HubError(f"{program} ended with exit code {error.returncode}: {said}") from None
+    began_at, output = time.monotonic(), None
+    with process:
+        while output is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                output, _ = process.communicate(timeout=_POLL_S)
+            spent_s = time.monotonic() - began_at
+            if output is None and (spent_s > COMMAND_LIMIT_S or (give_up and give_up())):
+                process.kill()
+                raise TimedOut(f"{program} did not end in {spent_s:.0f} s; try it by hand")
+    if process.returncode:
+        said = inert(shown(output).strip()[-_SHOWN_CHARS:])
+        raise HubError(f"{program} ended with exit code {process.returncode}: {said}")
