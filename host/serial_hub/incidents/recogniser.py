@@ -222,10 +222,9 @@ class Recogniser:
     def _end_line(self) -> None:
         raw, self._unfinished = self._unfinished, _Line("", 0, 0)
         # A shell erases only its prompt before a message, so other text may be left in front.
-        message = after_erasure(raw.text) if "\x1b[J" in raw.text else ""
-        if text := shown(
-            message if message and self.rules.may_start_in(message) else raw.text
-        ).rstrip():
+        if "\x1b[J" in raw.text and self.rules.may_start_in(message := after_erasure(raw.text)):
+            raw = raw._replace(text=message)
+        if text := shown(raw.text).rstrip():
             line = _Line(text, raw.ts, raw.seq)
             self._settle_boot(text)
             if self._crash and self._crash.is_over(line, _LINES_OF_AFTERMATH):
